@@ -1,0 +1,663 @@
+//! The one place that every tool call passes: evaluate the rules, admit the call, get a permit.
+//!
+//! This file imports none of its siblings, so it can be copied alone.
+
+// A crate that copies this file rarely uses all of it.
+#![allow(dead_code)]
+
+use std::any::Any;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
+use std::error::Error;
+use std::fmt;
+use std::future::{Future, IntoFuture};
+use std::hash::{BuildHasher, RandomState};
+use std::ops::Deref;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::{Path, PathBuf};
+use std::pin::Pin;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::{Context, Poll, ready};
+
+use futures::future::{BoxFuture, FutureExt};
+use pin_project::pin_project;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+/// Named rules around an agent's tools. The strictest verdict wins, whatever their order.
+///
+/// Clones share approvals, rejections and counts. A rule added to a clone binds that clone alone.
+#[derive(Clone)]
+pub struct Boundary {
+    pub(super) rules: Arc<Vec<Rule>>,
+    pub(super) approver: Option<Approver>,
+    max_repeats: u32,
+    memory: Arc<Mutex<Memory>>,
+}
+
+impl Boundary {
+    /// A boundary with no rules, which admits every well-formed call.
+    pub fn new() -> Self {
+        let (rules, memory) = Default::default();
+        Self { rules, approver: None, max_repeats: 3, memory }
+    }
+
+    /// Adds a rule. If it panics, the call is denied.
+    #[must_use]
+    pub fn rule<F>(self, name: &str, rule: F) -> Self
+    where
+        F: Fn(&Call) -> Verdict + Send + Sync + 'static,
+    {
+        self.try_rule(name, move |call| Ok(rule(call)))
+    }
+
+    /// Adds a rule that can use `?`. If it fails or panics, the call is denied.
+    #[must_use]
+    pub fn try_rule<F>(self, name: &str, rule: F) -> Self
+    where
+        F: Fn(&Call) -> Result<Verdict, RuleError> + Send + Sync + 'static,
+    {
+        self.with(name, Check::Judges(Arc::new(rule)))
+    }
+
+    /// Sets at which refusal of the same call [`Denied::stuck`] starts to fire. The default is 3.
+    #[must_use]
+    pub fn max_repeats(mut self, refusals: u32) -> Self {
+        self.max_repeats = refusals;
+        self
+    }
+
+    /// The same rules with no approvals, rejections or counts: use one per conversation.
+    #[must_use]
+    pub fn fresh(&self) -> Self {
+        Self { memory: Arc::default(), ..self.clone() }
+    }
+
+    /// Calls `tool` if the call is admitted. `Ok` holds whatever the tool returned, its own error
+    /// included; `Err` means that it was never called.
+    pub fn run<T: NotAFuture<M>, M>(
+        &self,
+        call: Call,
+        tool: impl FnOnce(Permit) -> T,
+    ) -> Result<T, Denied> {
+        self.admit(call).map(tool)
+    }
+
+    /// [`run`](Self::run) for an async tool, on any runtime. The call is admitted on first poll.
+    ///
+    /// Dropped before that, or while an approver is still deciding, the future calls no tool and
+    /// spends no approval. Dropped later, it drops the tool's future, which undoes nothing.
+    pub fn run_async<F, Work>(&self, call: Call, tool: F) -> Guarded<F, Work>
+    where
+        F: FnOnce(Permit) -> Work,
+        Work: Future,
+    {
+        let boundary = self.clone();
+        let admission = async move {
+            let ruling = boundary.evaluate(call);
+            match boundary.question(&ruling) {
+                Some(answer) => boundary.hear(ruling, answer.await),
+                None => boundary.conclude(ruling, false),
+            }
+        };
+        Guarded { admission: admission.boxed(), tool: Some(tool), work: None }
+    }
+
+    /// Decides a call, for a loop that dispatches tools itself. This spends the call's approval.
+    pub fn admit(&self, call: Call) -> Result<Permit, Denied> {
+        let ruling = self.evaluate(call);
+        let Some(answer) = self.question(&ruling) else {
+            return self.conclude(ruling, false);
+        };
+        // Blocking on a future here could deadlock the runtime that it waits for.
+        let waits = || Err("the approver is async, so the host must use `run_async`".into());
+        self.hear(ruling, answer.now_or_never().unwrap_or_else(waits))
+    }
+
+    /// What the rules say about a call. Nothing is counted, asked or spent.
+    pub fn evaluate(&self, mut call: Call) -> Ruling {
+        if let Some(flaw) = call.intent.flaw.clone() {
+            return Ruling { call, objections: vec![Objection::deny("arguments", flaw)] };
+        }
+        let mut objections = Vec::new();
+        for rule in self.rules.iter() {
+            let verdict = catch_unwind(AssertUnwindSafe(|| match &rule.check {
+                Check::Resolves(check) => Ok(check(&mut call)),
+                Check::Judges(check) => check(&call).map_err(|error| error.to_string()),
+            }));
+            let (decision, reason) = match verdict {
+                Ok(Ok(Verdict::Allow)) => continue,
+                Ok(Ok(Verdict::Ask(reason))) => (Decision::Ask, reason),
+                Ok(Ok(Verdict::Deny(reason))) => (Decision::Deny, reason),
+                Ok(Err(error)) => (Decision::Deny, format!("the rule failed: {error}")),
+                Err(panic) => (Decision::Deny, panicked("the rule", &*panic)),
+            };
+            objections.push(Objection { rule: rule.name.clone(), decision, reason });
+        }
+        objections.sort_by(|a, b| a.rank().cmp(&b.rank()));
+        Ruling { call, objections }
+    }
+
+    /// How many refusals have named each rule.
+    pub fn denials(&self) -> BTreeMap<String, u64> {
+        self.memory().denials.clone()
+    }
+
+    pub(crate) fn with(mut self, name: &str, check: Check) -> Self {
+        // Resolvers go first, so that every other rule sees the arguments that the tool will get.
+        let order = |rule: &Rule| (matches!(rule.check, Check::Judges(_)), rule.name.clone());
+        let rule = Rule { name: name.into(), check };
+        let rules = Arc::make_mut(&mut self.rules);
+        rules.insert(rules.partition_point(|other| order(other) <= order(&rule)), rule);
+        self
+    }
+
+    /// The approver's coming answer, if the call needs one and has none yet.
+    fn question(&self, ruling: &Ruling) -> Option<BoxFuture<'static, Result<Answer, String>>> {
+        let approver = self.approver.clone().filter(|_| ruling.decision() == Decision::Ask)?;
+        if self.memory().answers.contains_key(&ruling.call.intent) {
+            return None;
+        }
+        let ruling = ruling.clone();
+        let answer = AssertUnwindSafe(async move { approver(ruling).await }).catch_unwind();
+        Some(answer.map(|answer| answer.map_err(|panic| panicked("the approver", &*panic))).boxed())
+    }
+
+    fn hear(&self, mut ruling: Ruling, answer: Result<Answer, String>) -> Result<Permit, Denied> {
+        match answer {
+            Ok(Answer::Approve) => {
+                // A person takes time, in which a link can move or a rule change its mind.
+                let again = self.evaluate(ruling.call.clone());
+                let unchanged = again.call.intent == ruling.call.intent;
+                return self.conclude(again, unchanged);
+            }
+            Ok(no @ Answer::Reject(_)) => {
+                self.memory().answers.insert(ruling.call.intent.clone(), no);
+            }
+            Ok(Answer::Undecided) => {}
+            Err(why) => ruling.objections.insert(0, Objection::deny("approver", why)),
+        }
+        self.conclude(ruling, false)
+    }
+
+    /// The only step with effects: it spends the approval, or counts the refusal.
+    fn conclude(&self, ruling: Ruling, approved: bool) -> Result<Permit, Denied> {
+        let mut memory = self.memory();
+        let refusal = memory.refusal(&ruling, approved);
+        let Ruling { call, objections } = ruling;
+        let Some((kind, objection)) = refusal else {
+            memory.admitted(&call.intent);
+            drop(memory);
+            let rule = objections.first().map(Objection::rule);
+            tracing::info!(target: "agent_boundary", tool = call.name(), decision = "allow", rule);
+            return Ok(Permit { call });
+        };
+        let times = memory.refused(&call.intent, objection.rule());
+        drop(memory);
+        // The reason is left out, since it may quote an argument.
+        let (tool, rule) = (call.name(), objection.rule());
+        let decision = if kind == DeniedKind::NeedsApproval { "ask" } else { "deny" };
+        tracing::info!(target: "agent_boundary", tool, decision, rule, ?kind, times);
+        let stuck = (times >= self.max_repeats).then_some(Stuck { times });
+        Err(Denied { kind, objection, stuck, call: Box::new(call) })
+    }
+
+    pub(super) fn memory(&self) -> MutexGuard<'_, Memory> {
+        // No user code runs under this lock, so it is never left half updated.
+        self.memory.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Default for Boundary {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for Boundary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let rules: Vec<_> = self.rules.iter().map(|rule| &rule.name).collect();
+        f.debug_struct("Boundary").field("rules", &rules).finish_non_exhaustive()
+    }
+}
+
+/// A tool's name and arguments, as the model asked for them, and what the host adds to them.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Call {
+    pub(crate) intent: Intent,
+    facts: Map<String, Value>,
+}
+
+/// All that makes two calls the same call. A provider's call id is no part of it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Intent {
+    name: String,
+    pub(crate) args: Value,
+    cwd: Option<PathBuf>,
+    pub(crate) flaw: Option<String>,
+}
+
+impl Call {
+    /// A call with an object of arguments, or null for none. With anything else it is refused.
+    pub fn new(name: impl Into<String>, args: Value) -> Self {
+        let (args, flaw) = match args {
+            Value::Object(args) => (args, None),
+            Value::Null => (Map::new(), None),
+            _ => (Map::new(), Some("the arguments must be a JSON object".into())),
+        };
+        let intent = Intent { name: name.into(), args: args.into(), cwd: None, flaw };
+        Self { intent, facts: Map::new() }
+    }
+
+    /// Sets the folder from which the call's relative paths start.
+    #[must_use]
+    pub fn with_cwd(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.intent.cwd = Some(folder.into());
+        self
+    }
+
+    /// Attaches something that the host looked up, for rules to read. The model cannot set it.
+    #[must_use]
+    pub fn with_fact(mut self, name: impl Into<String>, value: impl Into<Value>) -> Self {
+        self.facts.insert(name.into(), value.into());
+        self
+    }
+
+    /// The tool's name.
+    pub fn name(&self) -> &str {
+        &self.intent.name
+    }
+
+    /// The arguments, always a JSON object.
+    pub fn args(&self) -> &Value {
+        &self.intent.args
+    }
+
+    /// One argument as a `T`, or an error that names it. Ask for an `Option` if it may be absent.
+    pub fn arg<'a, T: Deserialize<'a>>(&'a self, name: &str) -> Result<T, RuleError> {
+        typed("argument", name, self.intent.args.get(name))
+    }
+
+    /// One fact as a `T`, or an error that names it.
+    pub fn fact<'a, T: Deserialize<'a>>(&'a self, name: &str) -> Result<T, RuleError> {
+        typed("fact", name, self.facts.get(name))
+    }
+
+    /// Every fact that the host attached.
+    pub fn facts(&self) -> &Map<String, Value> {
+        &self.facts
+    }
+
+    /// The folder from which relative paths start, if the host gave one.
+    pub fn cwd(&self) -> Option<&Path> {
+        self.intent.cwd.as_deref()
+    }
+}
+
+/// The name and all arguments on one line that is safe to show to a person.
+impl fmt::Display for Call {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&visible(&format!("{} {}", self.name(), self.args())))
+    }
+}
+
+/// What one rule says about one call. The text is the reason, which the model will read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// This rule has no objection.
+    Allow,
+    /// The call needs a person's approval.
+    Ask(String),
+    /// The call must not run, whoever approves.
+    Deny(String),
+}
+
+impl Verdict {
+    /// [`Verdict::Ask`] from any text.
+    pub fn ask(reason: impl Into<String>) -> Self {
+        Self::Ask(reason.into())
+    }
+
+    /// [`Verdict::Deny`] from any text.
+    pub fn deny(reason: impl Into<String>) -> Self {
+        Self::Deny(reason.into())
+    }
+}
+
+/// Why a rule could not reach a verdict.
+pub type RuleError = Box<dyn Error + Send + Sync>;
+
+/// A verdict without its reason, ordered from the most lenient to the strictest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Decision {
+    /// The call may run.
+    Allow,
+    /// The call may run once a person approves.
+    Ask,
+    /// The call may not run.
+    Deny,
+}
+
+/// One rule's ask or deny.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Objection {
+    pub(crate) rule: Arc<str>,
+    pub(crate) decision: Decision,
+    pub(crate) reason: String,
+}
+
+impl Objection {
+    /// The rule's name.
+    pub fn rule(&self) -> &str {
+        &self.rule
+    }
+
+    /// Ask or deny.
+    pub fn decision(&self) -> Decision {
+        self.decision
+    }
+
+    /// The rule's reason.
+    pub fn reason(&self) -> &str {
+        &self.reason
+    }
+
+    pub(crate) fn deny(rule: &str, reason: String) -> Self {
+        Self { rule: rule.into(), decision: Decision::Deny, reason }
+    }
+
+    fn rank(&self) -> impl Ord + '_ {
+        (Reverse(self.decision), &self.rule, &self.reason)
+    }
+}
+
+/// What all the rules said about a call. It admits nothing: only a [`Permit`] does.
+#[derive(Clone, Debug)]
+pub struct Ruling {
+    pub(crate) call: Call,
+    objections: Vec<Objection>,
+}
+
+impl Ruling {
+    /// The call as the tool would get it, with its declared paths and URLs resolved.
+    pub fn call(&self) -> &Call {
+        &self.call
+    }
+
+    /// The strictest verdict.
+    pub fn decision(&self) -> Decision {
+        self.objections.first().map_or(Decision::Allow, Objection::decision)
+    }
+
+    /// Every ask and deny, the strictest first and then by the rule's name.
+    pub fn objections(&self) -> &[Objection] {
+        &self.objections
+    }
+}
+
+/// The call, then each objection on a line of its own: a prompt for an approver.
+impl fmt::Display for Ruling {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.call)?;
+        self.objections.iter().try_for_each(|o| write!(f, "\n  {}: {}", o.rule, visible(&o.reason)))
+    }
+}
+
+/// A person's answer to an ask.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Answer {
+    /// Run this exact call, once.
+    Approve,
+    /// Do not run it, and do not ask again. The model reads the text, which may be empty.
+    Reject(String),
+    /// Nobody answered. The call does not run, and the next try asks again.
+    Undecided,
+}
+
+/// Proof that a call was admitted. It owns that call, and can be neither cloned nor built.
+///
+/// A tool that takes a `Permit` cannot be reached around the boundary by mistake.
+#[derive(Debug)]
+pub struct Permit {
+    call: Call,
+}
+
+impl Deref for Permit {
+    type Target = Call;
+
+    fn deref(&self) -> &Call {
+        &self.call
+    }
+}
+
+/// A refusal: the tool was not called. Put its `to_string()` where the tool's result would go.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Denied {
+    pub(crate) kind: DeniedKind,
+    pub(crate) objection: Objection,
+    pub(crate) stuck: Option<Stuck>,
+    pub(crate) call: Box<Call>,
+}
+
+/// What stood in a call's way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum DeniedKind {
+    /// A rule denied it, or failed.
+    Forbidden,
+    /// A rule asked, and nobody has answered.
+    NeedsApproval,
+    /// A person said no.
+    Rejected,
+    /// Its arguments could not be read.
+    Malformed,
+}
+
+impl Denied {
+    /// What stood in the way.
+    pub fn kind(&self) -> DeniedKind {
+        self.kind
+    }
+
+    /// The name of the rule that refused.
+    pub fn rule(&self) -> &str {
+        self.objection.rule()
+    }
+
+    /// The rule's reason, or the person's.
+    pub fn reason(&self) -> &str {
+        self.objection.reason()
+    }
+
+    /// The refused call, as the tool would have got it: the one to show to an approver.
+    pub fn call(&self) -> &Call {
+        &self.call
+    }
+
+    /// The signal to end the loop, once the same call has been refused `max_repeats` times.
+    pub fn stuck(&self) -> Option<Stuck> {
+        self.stuck
+    }
+}
+
+impl fmt::Display for Denied {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (rule, reason) = (self.rule(), visible(self.reason().trim_end_matches('.')));
+        if let Some(Stuck { times }) = self.stuck {
+            write!(f, "Stop sending this call: it has been refused {times} times. ")?;
+            write!(f, "Do something else, or tell the user what is in the way. ")?;
+        }
+        match self.kind {
+            DeniedKind::Forbidden => write!(f, "Not run: denied by rule `{rule}`: {reason}."),
+            DeniedKind::NeedsApproval => {
+                write!(f, "Not run: rule `{rule}` needs a person's approval: {reason}.")
+            }
+            DeniedKind::Rejected => {
+                write!(f, "Not run: a person declined this call (rule `{rule}`): {reason}.")
+            }
+            DeniedKind::Malformed => {
+                write!(f, "Not run: {reason}. Send the call again, corrected.")
+            }
+        }
+    }
+}
+
+impl Error for Denied {}
+
+/// The model keeps sending a call that is refused, whatever it sends in between.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stuck {
+    /// How often that call has been refused.
+    pub times: u32,
+}
+
+impl fmt::Display for Stuck {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the model sent the same refused call {} times", self.times)
+    }
+}
+
+impl Error for Stuck {}
+
+/// The future of [`Boundary::run_async`]. It does not borrow the boundary, so it can be spawned.
+#[pin_project]
+#[must_use = "nothing is decided or run until the future is polled"]
+pub struct Guarded<F, Work> {
+    admission: BoxFuture<'static, Result<Permit, Denied>>,
+    tool: Option<F>,
+    #[pin]
+    work: Option<Work>,
+}
+
+impl<F: FnOnce(Permit) -> Work, Work: Future> Future for Guarded<F, Work> {
+    type Output = Result<Work::Output, Denied>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut this = self.project();
+        if this.tool.is_some() {
+            let admitted = ready!(this.admission.as_mut().poll(cx));
+            let tool = this.tool.take();
+            let permit = admitted?;
+            this.work.set(tool.map(|tool| tool(permit)));
+        }
+        this.work.as_pin_mut().map_or(Poll::Pending, |work| work.poll(cx).map(Ok))
+    }
+}
+
+/// Keeps async tools out of [`Boundary::run`], where they would be admitted but not run.
+///
+/// A future fits both implementations, so the compiler cannot choose and stops.
+pub trait NotAFuture<Marker> {}
+impl<T> NotAFuture<()> for T {}
+impl<T: IntoFuture> NotAFuture<AsyncToolsNeedRunAsync> for T {}
+#[doc(hidden)]
+pub struct AsyncToolsNeedRunAsync;
+
+/// Spells out control, invisible and direction-changing characters, so that a model's text cannot
+/// redraw a terminal or hide part of itself from the person who reads it.
+pub fn visible(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for c in text.chars() {
+        match c {
+            '\0'..='\x1f' | '\x7f'..='\u{9f}' | '\u{ad}' | '\u{34f}' | '\u{61c}' | '\u{180e}' => {}
+            '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{206f}' => {}
+            '\u{115f}' | '\u{1160}' | '\u{3164}' | '\u{feff}' | '\u{ffa0}' => {}
+            '\u{fff9}'..='\u{fffb}' | '\u{e0000}'..='\u{e0fff}' => {}
+            _ => {
+                shown.push(c);
+                continue;
+            }
+        }
+        shown.extend(c.escape_default());
+    }
+    shown
+}
+
+#[derive(Clone)]
+pub(super) struct Rule {
+    pub(super) name: Arc<str>,
+    pub(super) check: Check,
+}
+
+#[derive(Clone)]
+pub(crate) enum Check {
+    /// Also rewrites arguments into the one form that other rules and the tool then see.
+    Resolves(Arc<dyn Fn(&mut Call) -> Verdict + Send + Sync>),
+    Judges(Arc<Judge>),
+}
+
+type Judge = dyn Fn(&Call) -> Result<Verdict, RuleError> + Send + Sync;
+pub(super) type Approver = Arc<dyn Fn(Ruling) -> BoxFuture<'static, Answer> + Send + Sync>;
+
+#[derive(Default)]
+pub(super) struct Memory {
+    pub(super) answers: HashMap<Intent, Answer>,
+    denials: BTreeMap<String, u64>,
+    /// Refusals by the hash of the call, so that a large call is not kept.
+    repeats: HashMap<u64, u32>,
+    hasher: RandomState,
+}
+
+impl Memory {
+    /// The model chooses how many different calls are refused, so their table has a bound.
+    const MAX_REMEMBERED: usize = 10_000;
+
+    pub(super) fn refusal(
+        &self,
+        ruling: &Ruling,
+        approved: bool,
+    ) -> Option<(DeniedKind, Objection)> {
+        let strictest = ruling.objections.first();
+        let kind = match (ruling.decision(), self.answers.get(&ruling.call.intent)) {
+            (Decision::Deny, _) if ruling.call.intent.flaw.is_some() => DeniedKind::Malformed,
+            (Decision::Deny, _) => DeniedKind::Forbidden,
+            (_, Some(Answer::Reject(why))) => {
+                let why = if why.is_empty() { "no reason was given" } else { why };
+                let rule = strictest.map_or("approver", Objection::rule);
+                return Some((DeniedKind::Rejected, Objection::deny(rule, why.into())));
+            }
+            (Decision::Allow, _) | (Decision::Ask, Some(Answer::Approve)) => return None,
+            (Decision::Ask, _) if approved => return None,
+            (Decision::Ask, _) => DeniedKind::NeedsApproval,
+        };
+        strictest.map(|objection| (kind, objection.clone()))
+    }
+
+    fn admitted(&mut self, call: &Intent) {
+        // Hashing a call is the dearest step here, so empty tables are skipped.
+        if !self.answers.is_empty() {
+            self.answers.remove(call);
+        }
+        if !self.repeats.is_empty() {
+            self.repeats.remove(&self.hasher.hash_one(call));
+        }
+    }
+
+    fn refused(&mut self, call: &Intent, rule: &str) -> u32 {
+        *self.denials.entry(rule.into()).or_default() += 1;
+        if self.repeats.len() > Self::MAX_REMEMBERED {
+            self.repeats.clear();
+        }
+        let times = self.repeats.entry(self.hasher.hash_one(call)).or_default();
+        *times = times.saturating_add(1);
+        *times
+    }
+}
+
+fn typed<'a, T: Deserialize<'a>>(
+    what: &str,
+    name: &str,
+    value: Option<&'a Value>,
+) -> Result<T, RuleError> {
+    T::deserialize(value.unwrap_or(&Value::Null)).map_err(|error| match value {
+        Some(_) => format!("{what} `{name}` cannot be read: {error}").into(),
+        None => format!("{what} `{name}` is missing").into(),
+    })
+}
+
+pub(crate) fn panicked(who: &str, panic: &(dyn Any + Send)) -> String {
+    let message = panic.downcast_ref::<String>().map(String::as_str);
+    let message = message.or_else(|| panic.downcast_ref::<&str>().copied());
+    format!("{who} panicked: {}", message.unwrap_or("no message"))
+}

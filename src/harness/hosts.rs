@@ -1,0 +1,155 @@
+//! The hosts that tools may reach, judged by the parsed host and port.
+
+use std::error::Error;
+use std::fmt;
+use std::sync::Arc;
+
+use url::{Host, Url};
+
+use super::argument::{Argument, InvalidEntry};
+use super::boundary::{Boundary, Call, Check, Verdict};
+use super::json::excerpt;
+
+/// The hosts and ports that http and https URLs may name.
+#[derive(Clone, Debug, Default)]
+pub struct HostAllowlist {
+    entries: Vec<Entry>,
+    arguments: Vec<(String, Argument)>,
+}
+
+#[derive(Clone, Debug)]
+enum Entry {
+    Any,
+    Exact(String, Option<u16>),
+    /// A name with a dot in front.
+    Below(String, Option<u16>),
+}
+
+impl HostAllowlist {
+    /// Allows each entry: `host` (ports 80 and 443), `host:port`, `*.host` (any depth, but not
+    /// `host` itself), `*.host:port`, or `*` (any host and port).
+    pub fn new(entries: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self, InvalidEntry> {
+        let entries = entries.into_iter().map(|entry| Entry::new(entry.as_ref()));
+        Ok(Self { entries: entries.collect::<Result<_, _>>()?, arguments: Vec::new() })
+    }
+
+    /// Declares that `tool` connects to the URL, or list of URLs, in `argument`.
+    ///
+    /// `name?` may be left out. `/a/b` is a JSON Pointer.
+    #[must_use]
+    pub fn tool_connects(mut self, tool: &str, argument: &str) -> Self {
+        self.arguments.push((tool.into(), Argument::new(argument)));
+        self
+    }
+
+    /// The normalised URL to use in place of `url`, or the refusal. Check each redirect too.
+    pub fn resolve(&self, url: &str) -> Result<Url, HostRefused> {
+        let refuse = |why: &str| HostRefused(format!("{} {why}", excerpt(url)));
+        let parsed = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let parsed = parsed.ok_or_else(|| refuse("is not a valid http or https URL"))?;
+        // URL parsers disagree about these spellings, so another one may find another host.
+        let after_scheme = url.trim().get(parsed.scheme().len()..).unwrap_or_default();
+        let authority =
+            after_scheme.strip_prefix("://").and_then(|s| s.split(['/', '?', '#']).next());
+        let odd = |c: char| c == '\\' || c.is_whitespace() || c.is_control();
+        if authority.is_none_or(|a| a.is_empty() || a.contains(odd) || a.matches('@').count() > 1) {
+            return Err(refuse("does not spell its host plainly, as in https://host/path"));
+        }
+        let host = without_last_dot(parsed.host_str().unwrap_or_default());
+        let port = parsed.port_or_known_default().unwrap_or_default();
+        match self.entries.iter().any(|entry| entry.covers(host, port)) {
+            true => Ok(parsed),
+            false => Err(HostRefused(format!(
+                "the host {} is not allowed on port {port}",
+                excerpt(host)
+            ))),
+        }
+    }
+
+    pub(crate) fn resolve_argument(
+        &self,
+        call: &mut Call,
+        argument: &Argument,
+    ) -> Result<(), String> {
+        for url in argument.strings(&mut call.intent.args)?.unwrap_or_default() {
+            *url = self.resolve(url).map_err(|refused| refused.0)?.into();
+        }
+        Ok(())
+    }
+}
+
+impl Entry {
+    fn new(written: &str) -> Result<Self, InvalidEntry> {
+        let invalid = |problem: &str| InvalidEntry::new(written, problem);
+        let entry = written.trim();
+        if entry == "*" {
+            return Ok(Self::Any);
+        }
+        if entry.contains(['/', '@']) {
+            return Err(invalid("write the host alone, with no scheme, user or path"));
+        }
+        let (name, port) = match entry.rsplit_once(':').filter(|_| !entry.ends_with(']')) {
+            Some((name, port)) => {
+                let port = port.parse().ok().filter(|port| *port != 0);
+                (name, Some(port.ok_or_else(|| invalid("a port is a number from 1 to 65535"))?))
+            }
+            None => (entry, None),
+        };
+        let apex = name.strip_prefix("*.");
+        let host = Host::parse(apex.unwrap_or(name));
+        let host = host.map_err(|_| invalid("it is no host name; an IPv6 address goes in [ ]"))?;
+        let normal = without_last_dot(&host.to_string()).to_owned();
+        let plain = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_');
+        let is_name = normal.split('.').all(|label| !label.is_empty() && label.chars().all(plain));
+        match (host, apex) {
+            (Host::Domain(_), Some(_)) if is_name => Ok(Self::Below(format!(".{normal}"), port)),
+            (Host::Domain(_), None) if is_name => Ok(Self::Exact(normal, port)),
+            (Host::Ipv4(_) | Host::Ipv6(_), None) => Ok(Self::Exact(normal, port)),
+            _ => Err(invalid("write one host, or `*.` and a domain for all names below it")),
+        }
+    }
+
+    fn covers(&self, host: &str, port: u16) -> bool {
+        let on = |listed: &Option<u16>| listed.map_or(matches!(port, 80 | 443), |p| p == port);
+        match self {
+            Self::Any => true,
+            Self::Exact(name, listed) => host == name && on(listed),
+            Self::Below(end, listed) => host.len() > end.len() && host.ends_with(end) && on(listed),
+        }
+    }
+}
+
+fn without_last_dot(host: &str) -> &str {
+    host.strip_suffix('.').unwrap_or(host)
+}
+
+impl Boundary {
+    /// Adds a rule that holds the declared arguments to `allowlist` and normalises them, for the
+    /// other rules and for the tool. An argument that is not declared is not checked.
+    #[must_use]
+    pub fn hosts(self, name: &str, allowlist: HostAllowlist) -> Self {
+        let check = move |call: &mut Call| {
+            let checked = allowlist.arguments.iter().try_for_each(|(tool, argument)| {
+                if tool == call.name() {
+                    allowlist.resolve_argument(call, argument)
+                } else {
+                    Ok(())
+                }
+            });
+            checked.map_or_else(Verdict::Deny, |()| Verdict::Allow)
+        };
+        self.with(name, Check::Resolves(Arc::new(check)))
+    }
+}
+
+/// Why a URL may not be used.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HostRefused(String);
+
+impl fmt::Display for HostRefused {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&super::visible(&self.0))
+    }
+}
+
+impl Error for HostRefused {}

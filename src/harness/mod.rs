@@ -1,0 +1,39 @@
+//! The core: every tool call passes a [`Boundary`], and the rules there hold whatever the model
+//! says.
+//!
+//! This folder can be copied into another crate as it stands. It needs serde (with `derive`),
+//! serde_json, futures, pin-project, globset, url and tracing. Start reading at `boundary.rs`,
+//! which also works alone; each other file adds one guard or one helper to it.
+
+// A crate that copies this folder rarely uses all of it.
+#![allow(dead_code, unused_imports)]
+
+mod approval;
+pub(crate) mod argument;
+pub(crate) mod boundary;
+mod calls;
+mod distiller;
+mod dry_run;
+mod hosts;
+pub(crate) mod json;
+mod path_patterns;
+pub(crate) mod path_walk;
+mod paths;
+mod prove;
+mod read_only;
+mod store;
+
+pub use approval::Approvals;
+pub use argument::InvalidEntry;
+pub use boundary::{
+    Answer, Boundary, Call, Decision, Denied, DeniedKind, Guarded, NotAFuture, Objection, Permit,
+    RuleError, Ruling, Stuck, Verdict, visible,
+};
+pub use calls::{NotACall, ToolCall};
+pub use distiller::{Counter, Distilled, Distiller, Size};
+pub use dry_run::DryRun;
+pub use hosts::{HostAllowlist, HostRefused};
+pub use json::{MAX_CALL_BYTES, MAX_CALL_DEPTH};
+pub use paths::{Access, PathAllowlist, PathRefused};
+pub use prove::{Trial, Unproved, prove_rules};
+pub use store::{Store, StoreError};

@@ -1,0 +1,84 @@
+//! Denied paths, written as in `.gitignore`.
+
+use std::path::{Path, PathBuf};
+
+use globset::{GlobBuilder, GlobMatcher};
+
+use super::argument::InvalidEntry;
+use super::path_walk::{expand_home, locate};
+
+#[derive(Clone, Debug)]
+pub(super) struct DenyPattern {
+    pub(super) written: String,
+    scope: Scope,
+    folders_only: bool,
+}
+
+#[derive(Clone, Debug)]
+enum Scope {
+    /// No slash, or `**/` first: it applies at any depth of every allowed folder.
+    Anywhere(GlobMatcher),
+    /// The names before the first wildcard are resolved, since paths are compared once resolved.
+    Below([PathBuf; 2], Option<GlobMatcher>),
+}
+
+impl DenyPattern {
+    pub(super) fn new(
+        written: &str,
+        base: &Path,
+        home: Option<&Path>,
+    ) -> Result<Self, InvalidEntry> {
+        let invalid = |problem: &dyn std::fmt::Display| InvalidEntry::new(written, problem);
+        let pattern = written.trim().trim_end_matches('/');
+        if pattern.is_empty() || pattern == "." || pattern == ".." {
+            return Err(invalid(&"it names no file; write a name such as `.env` or `*.pem`"));
+        }
+        if pattern.starts_with('!') {
+            return Err(invalid(&"`!` is not supported; narrow the other patterns instead"));
+        }
+        let compile = |glob: &str| {
+            if glob.split('/').any(|name| matches!(name, "" | "." | "..")) {
+                return Err(invalid(&"`.`, `..` or `//` after a wildcard never matches"));
+            }
+            let mut builder = GlobBuilder::new(glob);
+            builder.literal_separator(true).backslash_escape(true);
+            builder.case_insensitive(cfg!(any(target_os = "macos", windows)));
+            builder.build().map(|glob| glob.compile_matcher()).map_err(|e| invalid(e.kind()))
+        };
+        let scope = if pattern.starts_with("**/") || !pattern.contains('/') {
+            Scope::Anywhere(compile(&format!("**/{pattern}"))?)
+        } else {
+            let wildcard = pattern.find(['*', '?', '[', '{', '\\']);
+            let split =
+                |at| pattern.split_at(pattern.split_at(at).0.rfind('/').map_or(0, |i| i + 1));
+            let (literal, glob) = wildcard.map_or((pattern, ""), split);
+            let literal = expand_home(literal.as_ref(), home).map_err(|e| invalid(&e))?;
+            // To git, a leading slash means the base folder. People also mean the root by it.
+            let absolute = literal.components().count() > 1 && literal.is_absolute();
+            let in_base = base.join(literal.strip_prefix("/").unwrap_or(&literal));
+            let resolve = |path: &Path| locate(path).map(|at| at.target).map_err(|e| invalid(&e));
+            let starts = [resolve(&in_base)?, resolve(if absolute { &literal } else { &in_base })?];
+            Scope::Below(starts, wildcard.map(|_| compile(glob)).transpose()?)
+        };
+        Ok(Self { written: written.into(), scope, folders_only: written.trim().ends_with('/') })
+    }
+
+    /// Whether the pattern names this resolved path, or a folder that it lies in.
+    pub(super) fn covers<'a>(
+        &self,
+        path: &Path,
+        mut folders: impl Iterator<Item = &'a Path>,
+    ) -> bool {
+        let below = |start: &Path, glob: Option<&GlobMatcher>| {
+            let Ok(rest) = path.strip_prefix(start) else { return false };
+            let named =
+                |part: &Path| glob.is_none_or(|g| part != Path::new("") && g.is_match(part));
+            let right_kind = |part: &Path| !self.folders_only || part != rest || path.is_dir();
+            rest.ancestors().any(|part| named(part) && right_kind(part))
+        };
+        match &self.scope {
+            Scope::Anywhere(glob) => folders.any(|folder| below(folder, Some(glob))),
+            Scope::Below(starts, glob) => starts.iter().any(|start| below(start, glob.as_ref())),
+        }
+    }
+}

@@ -1,0 +1,218 @@
+//! The folders that tools may read and write, judged by where a path really leads.
+
+use std::error::Error;
+use std::fmt;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use url::Url;
+
+use super::argument::{Argument, InvalidEntry};
+use super::boundary::{Boundary, Call, Check, Verdict};
+use super::json::excerpt;
+use super::path_patterns::DenyPattern;
+use super::path_walk::{Location, expand_home, locate};
+
+/// Linux opens no longer path.
+const MAX_PATH_BYTES: usize = 4096;
+
+/// What a tool does with a path. Writing includes creating, moving and deleting.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Access {
+    /// Look only.
+    Read,
+    /// Change, and so look as well.
+    Write,
+}
+
+/// Readable and writable folders, and patterns that are denied even inside them.
+#[derive(Clone, Debug)]
+pub struct PathAllowlist {
+    base: PathBuf,
+    real_base: PathBuf,
+    home: Option<PathBuf>,
+    folders: Vec<(Location, Access)>,
+    denied: Vec<DenyPattern>,
+    arguments: Vec<(String, Argument, Access)>,
+}
+
+impl PathAllowlist {
+    /// An allowlist that allows nothing yet. Relative entries and paths start from `base`.
+    pub fn new(base: impl AsRef<Path>) -> Result<Self, InvalidEntry> {
+        let invalid = |error| InvalidEntry::new(base.as_ref().display(), error);
+        let base = std::path::absolute(&base).map_err(invalid)?;
+        let real_base = locate(&base).map_err(invalid)?.target;
+        let (home, (folders, denied, arguments)) = (std::env::home_dir(), Default::default());
+        Ok(Self { base, real_base, home, folders, denied, arguments })
+    }
+
+    /// Sets what `~` means from here on. The default is the user's home folder.
+    #[must_use]
+    pub fn home(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.home = Some(folder.into());
+        self
+    }
+
+    /// Allows reading in a folder. It is resolved now, so moving a link later widens nothing.
+    pub fn read(self, folder: impl AsRef<Path>) -> Result<Self, InvalidEntry> {
+        self.allow(folder.as_ref(), Access::Read)
+    }
+
+    /// Allows reading and writing in a folder, which need not exist yet.
+    pub fn write(self, folder: impl AsRef<Path>) -> Result<Self, InvalidEntry> {
+        self.allow(folder.as_ref(), Access::Write)
+    }
+
+    /// Denies a pattern as in `.gitignore`, without `!`. One with no slash applies in every
+    /// allowed folder; one with a slash starts from the base, from `~` or from the root.
+    pub fn deny(mut self, pattern: &str) -> Result<Self, InvalidEntry> {
+        self.denied.push(DenyPattern::new(pattern, &self.base, self.home.as_deref())?);
+        Ok(self)
+    }
+
+    /// Declares that `tool` reads the path, or list of paths, in `argument`.
+    ///
+    /// `name?` may be left out, and the call's folder is then checked. `/a/b` is a JSON Pointer.
+    #[must_use]
+    pub fn tool_reads(mut self, tool: &str, argument: &str) -> Self {
+        self.arguments.push((tool.into(), Argument::new(argument), Access::Read));
+        self
+    }
+
+    /// [`tool_reads`](Self::tool_reads) for a path that the tool creates, changes or removes.
+    #[must_use]
+    pub fn tool_writes(mut self, tool: &str, argument: &str) -> Self {
+        self.arguments.push((tool.into(), Argument::new(argument), Access::Write));
+        self
+    }
+
+    /// The absolute path to use in place of `path` (a path or a `file:` URI), or the refusal.
+    ///
+    /// The last name is kept, so deleting a link deletes the link. Its target is checked too.
+    pub fn resolve(&self, path: &str, access: Access) -> Result<PathBuf, PathRefused> {
+        let location = self.locate(path, None)?;
+        self.permit(path, &location, access).map(|()| location.entry)
+    }
+
+    /// Checks one declared argument, and makes its paths absolute whether or not they pass.
+    pub(crate) fn resolve_argument(
+        &self,
+        call: &mut Call,
+        argument: &Argument,
+        access: Access,
+    ) -> Result<(), String> {
+        let cwd = call.cwd().map(Path::to_owned);
+        let resolve = |path: &mut String| {
+            let location = self.locate(path, cwd.as_deref())?;
+            let permitted = self.permit(path, &location, access);
+            let not_text = |_| PathRefused::new(path, "leads to a name that is not UTF-8");
+            *path = location.entry.into_os_string().into_string().map_err(not_text)?;
+            permitted
+        };
+        let checked = match argument.strings(&mut call.intent.args)? {
+            Some(paths) => paths.into_iter().map(resolve).fold(Ok(()), Result::and),
+            None => resolve(&mut ".".into()),
+        };
+        checked.map_err(|refused| refused.0)
+    }
+
+    pub(crate) fn locate(&self, path: &str, cwd: Option<&Path>) -> Result<Location, PathRefused> {
+        let refuse = |why: &str| PathRefused::new(path, why);
+        if path.is_empty() || path.len() > MAX_PATH_BYTES || path.contains('\0') {
+            return Err(refuse("is not a path: it is empty, over 4096 bytes or holds a NUL"));
+        }
+        let is_scheme = |(scheme, _): (&str, _)| !scheme.contains('/');
+        let written = if path.get(..6).is_some_and(|start| start.eq_ignore_ascii_case("file:/")) {
+            let uri = Url::parse(path).ok().filter(|u| u.query().or(u.fragment()).is_none());
+            let local = uri.and_then(|uri| uri.to_file_path().ok());
+            local.ok_or_else(|| refuse("is not the plain URI of a local file"))?
+        } else if path.split_once("://").is_some_and(is_scheme) {
+            return Err(refuse("is a URL, not a path"));
+        } else {
+            path.into()
+        };
+        let start = cwd.map_or_else(|| self.base.clone(), |cwd| self.base.join(cwd));
+        self.follow(&start, &written).map_err(|e| refuse(&format!("cannot be resolved: {e}")))
+    }
+
+    pub(crate) fn permit(
+        &self,
+        path: &str,
+        at: &Location,
+        access: Access,
+    ) -> Result<(), PathRefused> {
+        if let Some(pattern) = self.denying(at) {
+            return Err(PathRefused::new(path, &format!("matches the denied pattern `{pattern}`")));
+        }
+        let folders = || self.folders.iter().filter(|(_, most)| access <= *most).map(|(f, _)| f);
+        let inside = |path: &Path| folders().any(|folder| path.starts_with(&folder.target));
+        // An allowed folder may itself be a link, which then lies outside of that folder.
+        if inside(&at.target) && (inside(&at.entry) || folders().any(|f| f.entry == at.entry)) {
+            return Ok(());
+        }
+        let kind = if access == Access::Read { "readable" } else { "writable" };
+        let listed: Vec<_> = folders().map(|folder| folder.target.to_string_lossy()).collect();
+        let listed = if listed.is_empty() { "there are none".into() } else { listed.join(", ") };
+        Err(PathRefused::new(path, &format!("leads outside the {kind} folders ({listed})")))
+    }
+
+    /// The pattern that denies this location, its target or a link on the way.
+    pub(crate) fn denying(&self, at: &Location) -> Option<&str> {
+        let allowed = self.folders.iter().map(|(folder, _)| folder.target.as_path());
+        let folders = allowed.chain([self.real_base.as_path()]);
+        let paths = || at.links.iter().chain([&at.target]);
+        let denies = |deny: &&DenyPattern| paths().any(|path| deny.covers(path, folders.clone()));
+        self.denied.iter().find(denies).map(|deny| deny.written.as_str())
+    }
+
+    fn allow(mut self, folder: &Path, access: Access) -> Result<Self, InvalidEntry> {
+        let text = folder.to_string_lossy();
+        if text.is_empty() || text.contains('*') {
+            return Err(InvalidEntry::new(text, "name a folder, such as `.`; all below it counts"));
+        }
+        let location = self.follow(&self.base, folder).map_err(|e| InvalidEntry::new(text, e))?;
+        self.folders.push((location, access));
+        Ok(self)
+    }
+
+    fn follow(&self, start: &Path, path: &Path) -> io::Result<Location> {
+        locate(&start.join(expand_home(path, self.home.as_deref())?))
+    }
+}
+
+impl Boundary {
+    /// Adds a rule that holds the declared arguments to `allowlist` and makes them absolute, for
+    /// the other rules and for the tool. An argument that is not declared is not checked.
+    #[must_use]
+    pub fn paths(self, name: &str, allowlist: PathAllowlist) -> Self {
+        let check = move |call: &mut Call| {
+            let mut checked = Ok(());
+            for (tool, argument, access) in &allowlist.arguments {
+                if tool == call.name() {
+                    checked = checked.and(allowlist.resolve_argument(call, argument, *access));
+                }
+            }
+            checked.map_or_else(Verdict::Deny, |()| Verdict::Allow)
+        };
+        self.with(name, Check::Resolves(Arc::new(check)))
+    }
+}
+
+/// Why a path may not be used.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PathRefused(String);
+
+impl PathRefused {
+    fn new(path: &str, why: &str) -> Self {
+        Self(format!("{} {why}", excerpt(path)))
+    }
+}
+
+impl fmt::Display for PathRefused {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&super::visible(&self.0))
+    }
+}
+
+impl Error for PathRefused {}

@@ -1,0 +1,189 @@
+//! An agent's memory in two parts: a conversation that can be reset, and notes that stay.
+
+use std::collections::BTreeMap;
+use std::error::Error;
+use std::fmt;
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, ErrorKind, Read, Write};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{json, path_walk};
+
+const VERSION: u64 = 1;
+const MAX_FILE_BYTES: u64 = 16 << 20;
+
+/// A conversation of `M`s in memory, and named notes in a file that processes can share.
+///
+/// Notes are whatever was committed, often by a model: they inform it, and grant nothing.
+#[derive(Debug)]
+pub struct Store<M = Value> {
+    path: PathBuf,
+    conversation: Vec<M>,
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+struct Saved {
+    version: u64,
+    notes: BTreeMap<String, String>,
+}
+
+impl<M> Store<M> {
+    /// Opens the notes at `path`. The first commit creates the file and its folder.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self, StoreError> {
+        // Resolved, so that all names of one file share one lock and a link is not replaced.
+        let real = std::path::absolute(&path).and_then(|path| path_walk::locate(&path));
+        let path = real.map_err(|error| StoreError::Io(path.as_ref().into(), error))?.target;
+        let store = Self { path, conversation: Vec::new() };
+        store.notes().map(|_| store)
+    }
+
+    /// Adds a message to the conversation.
+    pub fn push(&mut self, message: impl Into<M>) {
+        self.conversation.push(message.into());
+    }
+
+    /// The messages since the last reset.
+    pub fn conversation(&self) -> &[M] {
+        &self.conversation
+    }
+
+    /// Clears the conversation. The notes stay.
+    pub fn reset(&mut self) {
+        self.conversation.clear();
+    }
+
+    /// Sets a note. When this returns, it is on disk; if it fails, the file is whole.
+    pub fn commit(&self, name: &str, text: &str) -> Result<(), StoreError> {
+        self.change(|notes| notes.insert(name.into(), text.into()))
+    }
+
+    /// Removes a note, as durably.
+    pub fn forget(&self, name: &str) -> Result<(), StoreError> {
+        self.change(|notes| notes.remove(name))
+    }
+
+    /// The notes as they are on disk now, other processes' included.
+    pub fn notes(&self) -> Result<BTreeMap<String, String>, StoreError> {
+        let mut bytes = Vec::new();
+        match File::open(&self.path)
+            .and_then(|f| f.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+        {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(BTreeMap::new()),
+            Err(error) => return Err(self.io(error)),
+            Ok(size) if size as u64 > MAX_FILE_BYTES => return Err(self.too_large()),
+            Ok(_) => {}
+        }
+        let damaged = |why: String| StoreError::Damaged(self.path.clone(), why);
+        let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
+        let text = text.ok_or_else(|| damaged("it is not UTF-8 text (perhaps UTF-16)".into()))?;
+        let value = json::read(&text).map_err(damaged)?;
+        match value.get("version").and_then(Value::as_u64) {
+            Some(VERSION) => Saved::deserialize(value).map_err(|e| damaged(e.to_string())),
+            Some(version @ 2..) => Err(StoreError::Newer(self.path.clone(), version)),
+            _ => Err(damaged(format!("it does not say `\"version\": {VERSION}`"))),
+        }
+        .map(|saved| saved.notes)
+    }
+
+    fn change(
+        &self,
+        edit: impl FnOnce(&mut BTreeMap<String, String>) -> Option<String>,
+    ) -> Result<(), StoreError> {
+        // Held from the read to the rename. The system releases it if this process dies.
+        let _lock = self.lock().map_err(|error| self.io(error))?;
+        let mut saved = Saved { version: VERSION, notes: self.notes()? };
+        edit(&mut saved.notes);
+        let text = serde_json::to_string_pretty(&saved).map_err(|e| self.io(e.into()))? + "\n";
+        if text.len() as u64 > MAX_FILE_BYTES {
+            return Err(self.too_large());
+        }
+        self.replace(&text).map_err(|error| self.io(error))
+    }
+
+    fn lock(&self) -> io::Result<File> {
+        let missing: Vec<_> = self.path.ancestors().skip(1).take_while(|f| !f.exists()).collect();
+        self.path.parent().map_or(Ok(()), fs::create_dir_all)?;
+        missing.into_iter().try_for_each(sync_name)?;
+        let lock = File::options().create(true).append(true).open(self.beside(".lock"))?;
+        lock.lock().map(|()| lock)
+    }
+
+    fn replace(&self, text: &str) -> io::Result<()> {
+        let draft = self.beside(".draft");
+        // A draft left by a crash is nobody's: its writer would hold the lock.
+        let _ = fs::remove_file(&draft);
+        let mut options = OpenOptions::new();
+        #[cfg(unix)]
+        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+        let mut file = options.write(true).create_new(true).open(&draft)?;
+        if let Ok(old) = fs::metadata(&self.path) {
+            file.set_permissions(old.permissions())?;
+        }
+        file.write_all(text.as_bytes())?;
+        file.sync_all()?;
+        fs::rename(&draft, &self.path)?;
+        sync_name(&self.path)
+    }
+
+    fn beside(&self, suffix: &str) -> PathBuf {
+        let mut name = self.path.clone().into_os_string();
+        name.push(suffix);
+        name.into()
+    }
+
+    fn io(&self, error: io::Error) -> StoreError {
+        StoreError::Io(self.path.clone(), error)
+    }
+
+    fn too_large(&self) -> StoreError {
+        StoreError::TooLarge(self.path.clone())
+    }
+}
+
+/// A new name is only durable once its folder is synced. Windows has no such step.
+fn sync_name(path: &Path) -> io::Result<()> {
+    path.parent().filter(|_| cfg!(unix)).map_or(Ok(()), |folder| File::open(folder)?.sync_all())
+}
+
+/// Why the notes could not be read or written. Each case names the file.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum StoreError {
+    /// The system refused.
+    Io(PathBuf, io::Error),
+    /// The file is not a notes file, for the reason given.
+    Damaged(PathBuf, String),
+    /// A later release wrote the file, with this version.
+    Newer(PathBuf, u64),
+    /// The notes are, or would be, over 16 MiB.
+    TooLarge(PathBuf),
+}
+
+impl fmt::Display for StoreError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Io(path, error) => write!(f, "cannot use the notes in {path:?}: {error}"),
+            Self::Damaged(path, why) => write!(
+                f,
+                "the notes in {path:?} cannot be read: {why}. The file is untouched: \
+                 repair it, or move it away to start with no notes"
+            ),
+            Self::Newer(path, version) => write!(
+                f,
+                "the notes in {path:?} have version {version}, and this release reads {VERSION}. \
+                 The file is untouched: upgrade agent-boundary"
+            ),
+            Self::TooLarge(path) => write!(
+                f,
+                "the notes in {path:?} may not exceed {} MiB: remove some first",
+                MAX_FILE_BYTES >> 20
+            ),
+        }
+    }
+}
+
+impl Error for StoreError {}

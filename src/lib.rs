@@ -1,0 +1,15 @@
+//! Rules for an AI agent's tool calls, enforced in code at the one place that every call passes.
+//!
+//! Start with [`harness::Boundary`]. The README and `docs/` are the manual.
+
+pub mod fake_agent;
+pub mod harness;
+#[cfg(feature = "tokens")]
+pub mod tokens;
+
+/// Runs the manual's examples as tests.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/core.md")]
+#[doc = include_str!("../tests/must_not_compile.md")]
+struct Manual;
