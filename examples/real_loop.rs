@@ -1,0 +1,161 @@
+//! All five layers around a real model, on a folder that you name.
+//!
+//! ```text
+//! export OPENAI_BASE_URL=http://127.0.0.1:8080/v1 OPENAI_API_KEY=… OPENAI_MODEL=…
+//! cargo run --example real_loop -- [--dry-run] FOLDER "TASK" ["NEXT TASK" …]
+//! ```
+//!
+//! With no provider set, it prints each request and plays canned replies in a temporary folder.
+
+#[path = "real_loop/provider.rs"]
+mod provider;
+#[path = "real_loop/tools.rs"]
+mod tools;
+
+use std::io::{self, Write};
+use std::path::Path;
+use std::process::ExitCode;
+use std::{env, fs};
+
+use agent_boundary::harness::{
+    Answer, Boundary, PathAllowlist, Ruling, Store, ToolCall, Verdict, visible,
+};
+use provider::Provider;
+use serde_json::{Value, json};
+
+type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+const USAGE: &str = r#"usage: real_loop [--dry-run] FOLDER "TASK" ["NEXT TASK" …]"#;
+const NOTES: &str = ".agent-notes.json";
+const MAX_TURNS: usize = 20;
+
+fn main() -> ExitCode {
+    start().map(|()| ExitCode::SUCCESS).unwrap_or_else(|error| {
+        eprintln!("error: {}", visible(&error.to_string()));
+        ExitCode::FAILURE
+    })
+}
+
+fn start() -> Outcome {
+    let args = env::args_os().skip(1).map(|arg| arg.into_string().or(Err(USAGE)));
+    let mut args: Vec<String> = args.collect::<Result<_, _>>()?;
+    let dry_run = args.extract_if(.., |arg| arg == "--dry-run").count() > 0;
+    if args.iter().any(|arg| arg.starts_with('-')) {
+        return Err(USAGE.into());
+    }
+    let Some(provider) = Provider::from_env()? else {
+        println!("No provider is set (OPENAI_BASE_URL, OPENAI_API_KEY, OPENAI_MODEL), so the");
+        println!("replies are canned, and the work is done in a temporary folder.");
+        let folder = tempfile::tempdir()?;
+        fs::write(folder.path().join("a.tmp"), "junk")?;
+        let task = ["delete the junk file a.tmp".into()];
+        return work(Provider::canned(), folder.path(), &task, dry_run);
+    };
+    match args.split_first() {
+        Some((folder, _)) if !Path::new(folder).is_dir() => {
+            Err(format!("no folder {folder}").into())
+        }
+        Some((folder, tasks @ [_, ..])) => work(provider, Path::new(folder), tasks, dry_run),
+        _ => Err(USAGE.into()),
+    }
+}
+
+fn work(provider: Provider, folder: &Path, tasks: &[String], dry_run: bool) -> Outcome {
+    // Layer 2: one folder, without its secrets, its git hooks or the notes.
+    let paths = PathAllowlist::new(folder)?
+        .write(".")?
+        .deny(".env*")?
+        .deny("*.pem")?
+        .deny(".git")?
+        .deny(&format!("{NOTES}*"))?
+        .tool_reads("list_files", "path")
+        .tool_reads("read_file", "path")
+        .tool_writes("write_file", "path")
+        .tool_writes("delete_file", "path");
+    // Layer 1: every change waits for a person, and a tool that is not named here is denied.
+    let boundary = Boundary::new()
+        .paths("folder", paths)
+        .rule("changes", |call| match call.name() {
+            "list_files" | "read_file" | "remember" => Verdict::Allow,
+            "write_file" | "delete_file" => Verdict::ask("this changes your files"),
+            _ => Verdict::deny("there is no such tool"),
+        })
+        .approver(ask_at_the_terminal);
+
+    let mut agent = Agent { provider, store: Store::open(folder.join(NOTES))?, dry_run };
+    for task in tasks {
+        let boundary = boundary.fresh();
+        let answer = agent.run("agent", &boundary, task)?;
+        // Layer 4: a second look, by an agent that can change nothing.
+        let review = format!("Check this work and report.\nTask: {task}\nClaimed: {answer}");
+        agent.run("reviewer", &boundary.read_only(["list_files", "read_file"]), &review)?;
+    }
+    Ok(())
+}
+
+struct Agent {
+    provider: Provider,
+    store: Store,
+    dry_run: bool,
+}
+
+impl Agent {
+    fn run(&mut self, name: &str, boundary: &Boundary, task: &str) -> Outcome<String> {
+        // Layer 3: each task starts from an empty conversation, plus the committed notes.
+        self.store.reset();
+        for (topic, text) in self.store.notes()? {
+            self.store.push(
+                json!({"role": "assistant", "content": format!("My note on {topic}: {text}")}),
+            );
+        }
+        self.store.push(json!({"role": "user", "content": task}));
+
+        for _ in 0..MAX_TURNS {
+            let message = self.provider.complete(self.store.conversation(), &tools::declared())?;
+            self.store.push(message.clone());
+            let calls = message.get("tool_calls").and_then(Value::as_array);
+            let Some(calls) = calls.filter(|calls| !calls.is_empty()) else {
+                let answer = message.get("content").and_then(Value::as_str).unwrap_or_default();
+                answer.lines().for_each(|line| println!("{name} says: {}", visible(line)));
+                return Ok(answer.into());
+            };
+            for call in calls {
+                let reply = self.answer(name, boundary, &ToolCall::from_value(call)?)?;
+                self.store.push(reply);
+            }
+        }
+        Err(format!("the {name} did not finish in {MAX_TURNS} turns").into())
+    }
+
+    /// Every call gets exactly one reply, a refused one too.
+    fn answer(&self, name: &str, boundary: &Boundary, request: &ToolCall) -> Outcome<Value> {
+        let call = request.call();
+        println!("{name} calls: {call}");
+        if self.dry_run && !matches!(call.name(), "list_files" | "read_file") {
+            let preview = boundary.dry_run(call);
+            println!("  {preview}");
+            return Ok(request.result(preview));
+        }
+        let outcome = boundary.run(call, |permit| tools::execute(permit, &self.store));
+        match &outcome {
+            Ok(Ok(_)) => println!("  done"),
+            Ok(Err(error)) => println!("  failed: {}", visible(&error.to_string())),
+            Err(denied) => {
+                println!("  {denied}");
+                denied.stuck().map_or(Ok(()), Err)?;
+            }
+        }
+        Ok(request.reply(&outcome))
+    }
+}
+
+fn ask_at_the_terminal(ruling: &Ruling) -> Answer {
+    print!("Held: {ruling}\nAllow this once? [y/N] ");
+    let mut line = String::new();
+    let read = io::stdout().flush().and_then(|()| io::stdin().read_line(&mut line));
+    match (read, line.trim().to_lowercase().as_str()) {
+        (Ok(0) | Err(_), _) => Answer::Undecided,
+        (_, "y" | "yes") => Answer::Approve,
+        _ => Answer::Reject(String::new()),
+    }
+}

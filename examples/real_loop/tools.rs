@@ -1,0 +1,59 @@
+//! The agent's tools. They check nothing themselves: each needs a permit from the boundary.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use agent_boundary::harness::{Distiller, Permit, Store};
+use serde_json::{Value, json};
+
+use super::Outcome;
+
+const OUTPUT_WORDS: usize = 400;
+
+pub fn declared() -> Value {
+    let tool = |name: &str, description: &str, required: &[&str], optional: Value| {
+        let mut properties = optional.as_object().cloned().unwrap_or_default();
+        properties
+            .extend(required.iter().map(|name| (name.to_string(), json!({"type": "string"}))));
+        let parameters = json!({"type": "object", "properties": properties, "required": required});
+        json!({"type": "function", "function": {"name": name, "description": description, "parameters": parameters}})
+    };
+    let part = json!({"query": {"type": "string"}, "line": {"type": "integer"}});
+    json!([
+        tool("list_files", "List a folder", &["path"], part.clone()),
+        tool("read_file", "Read a file. If it is cut, give a query or a line", &["path"], part),
+        tool("write_file", "Write a file", &["path", "content"], Value::Null),
+        tool("remember", "Keep a note for later tasks", &["topic", "text"], Value::Null),
+        tool("delete_file", "Delete a file", &["path"], Value::Null),
+    ])
+}
+
+pub fn execute(call: Permit, store: &Store) -> Outcome<String> {
+    if call.name() == "remember" {
+        store.commit(call.arg("topic")?, call.arg("text")?)?;
+        return Ok("noted".into());
+    }
+    // The boundary has made this path absolute.
+    let path: PathBuf = call.arg("path")?;
+    let output = match call.name() {
+        "list_files" => list(&path)?,
+        "read_file" => fs::read_to_string(&path)?,
+        "write_file" => fs::write(&path, call.arg::<&str>("content")?).map(|()| "written")?.into(),
+        "delete_file" => fs::remove_file(&path).map(|()| "deleted")?.into(),
+        other => return Err(format!("there is no tool {other}").into()),
+    };
+    // Layer 5: a long output is cut to a budget. The marks name the lines, to be read on request.
+    let output = match call.arg::<Option<usize>>("line")? {
+        Some(line) => output.split_inclusive('\n').skip(line.saturating_sub(1)).take(30).collect(),
+        None => output,
+    };
+    let query: Option<&str> = call.arg("query")?;
+    Ok(Distiller::new(OUTPUT_WORDS).distill(output, query.unwrap_or_default()).text)
+}
+
+fn list(folder: &Path) -> Outcome<String> {
+    let names = fs::read_dir(folder)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into()));
+    let mut names = names.collect::<Outcome<Vec<String>>>()?;
+    names.sort();
+    Ok(names.join("\n"))
+}
