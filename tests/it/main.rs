@@ -1,0 +1,20 @@
+//! Every integration test, in one binary, through the public API alone.
+
+#![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic)]
+#![allow(clippy::string_slice, clippy::unwrap_used)]
+
+mod support;
+
+mod approvals;
+mod boundary;
+mod calls;
+mod distiller;
+mod hosts;
+mod layout;
+mod pairs;
+mod paths;
+mod paths_property;
+mod prove;
+mod real_loop;
+mod store;
+mod wrappers;

@@ -1,0 +1,211 @@
+//! The path allowlist on a real tree: each refusal beside its legitimate twin.
+
+use std::fs;
+
+use agent_boundary::harness::Access::{Read, Write};
+use agent_boundary::harness::{Answer, Boundary, Call, DeniedKind, PathAllowlist, Verdict};
+use serde_json::{Value, json};
+
+use crate::support::{Tree, assert_cases};
+
+fn open(tree: &Tree) -> PathAllowlist {
+    PathAllowlist::new(tree.at("project")).unwrap().home(tree.at("home")).read(".").unwrap()
+}
+
+fn allowlist(tree: &Tree) -> PathAllowlist {
+    let writable = ["work", "linked", "~drafts"].iter().try_fold(open(tree), PathAllowlist::write);
+    [".env", "*.pem", "harness.toml"]
+        .into_iter()
+        .try_fold(writable.unwrap(), PathAllowlist::deny)
+        .unwrap()
+}
+
+pub fn guarded(tree: &Tree) -> Boundary {
+    let paths = allowlist(tree)
+        .tool_reads("read_file", "path")
+        .tool_reads("read_many", "paths")
+        .tool_reads("search", "folder?")
+        .tool_reads("nested", "/options/file")
+        .tool_writes("write_file", "path")
+        .tool_writes("move_file", "source")
+        .tool_writes("move_file", "destination")
+        .tool_writes("delete_file", "path");
+    Boundary::new().paths("paths", paths).rule("deletes", |call| match call.name() {
+        "delete_file" => Verdict::ask("a delete is final"),
+        _ => Verdict::Allow,
+    })
+}
+
+#[test]
+fn the_shared_cases_hold() {
+    let tree = Tree::new();
+    assert_cases(&guarded(&tree), &tree.fill(include_str!("../cases/paths.jsonl")));
+}
+
+#[test]
+fn a_path_resolves_to_its_real_parent_and_its_last_name() {
+    let tree = Tree::new();
+    for (path, access, resolved) in [
+        ("work/inner/n.txt", Write, "project/work/notes/n.txt"),
+        ("work/inner", Write, "project/work/inner"),
+        ("work//new/./deep/../x", Write, "project/work/new/x"),
+        ("work/out/../project/work/a.txt", Write, "project/work/a.txt"),
+        ("work/a.txt/below-a-file", Write, "project/work/a.txt/below-a-file"),
+        ("work/notes/..", Write, "project/work"),
+        ("linked", Write, "project/linked"),
+        ("~drafts/d.txt", Write, "project/~drafts/d.txt"),
+        ("work/~/x", Write, "project/work/~/x"),
+        ("~/../project/src/lib.rs", Read, "project/src/lib.rs"),
+        ("file://{T}/project/work/my%20notes/n.txt", Write, "project/work/my notes/n.txt"),
+        ("FILE://localhost{T}/project/src/lib.rs", Read, "project/src/lib.rs"),
+        ("work/%2e%2e/x", Write, "project/work/%2e%2e/x"),
+        ("work/a:b ü.txt", Write, "project/work/a:b ü.txt"),
+    ] {
+        assert_eq!(allowlist(&tree).resolve(&tree.fill(path), access), Ok(tree.at(resolved)));
+    }
+}
+
+#[test]
+fn a_refusal_says_why() {
+    let tree = Tree::new();
+    tree.link("project/src/into-work", "../work/a.txt");
+    tree.link("project/work/into-src", "../src/lib.rs");
+    for (path, access, cause) in [
+        ("work/dangling", Write, "outside the writable"),
+        ("work/out", Write, "outside the writable"),
+        ("src/into-work", Write, "outside the writable"),
+        ("work/into-src", Write, "outside the writable"),
+        ("work/missing/../out/secret.txt", Read, "outside the readable"),
+        ("work/out/../a.txt", Read, "outside the readable"),
+        ("~", Read, "outside the readable"),
+        ("/", Read, "outside the readable"),
+        ("file://{T}/project/%2e%2e/outside/secret.txt", Read, "outside the readable"),
+        ("work/settings", Read, "denied pattern `.env`"),
+        ("work/.env/", Read, "denied pattern `.env`"),
+        ("work/.env/inside", Write, "denied pattern `.env`"),
+        ("linked/new.pem", Write, "denied pattern `*.pem`"),
+        ("file://{T}/project/work/%2Eenv", Read, "denied pattern `.env`"),
+        ("work/circle", Read, "loop"),
+        ("file://other.test{T}/project/src/lib.rs", Read, "local file"),
+        ("file://{T}/project/src/lib.rs#/../../..", Read, "local file"),
+        ("file://{T}/project/src/a%00b", Read, "cannot be resolved"),
+        ("https://other.test/x", Read, "is a URL"),
+        ("", Read, "not a path"),
+        ("work/a.txt\0.png", Read, "not a path"),
+        (&"a/".repeat(3000), Read, "not a path"),
+    ] {
+        let refusal = allowlist(&tree).resolve(&tree.fill(path), access).unwrap_err().to_string();
+        assert!(refusal.contains(cause) && refusal.len() < 600, "{refusal}");
+    }
+}
+
+#[test]
+fn patterns_read_as_in_gitignore() {
+    let tree = Tree::new();
+    for (pattern, denied, allowed) in [
+        ("keys", "work/keys/server.pem", "work/keys2/x"),
+        ("keys/", "work/keys", "src/keys"),
+        ("keys/", "work/keys/new/x", "work/a.txt"),
+        ("/src", "src/lib.rs", "work/src"),
+        ("work/*.txt", "work/a.txt", "work/notes/n.txt"),
+        ("./work/*.txt", "work/a.txt", "src/work/a.txt"),
+        ("work/**/n.txt", "work/notes/n.txt", "src/n.txt"),
+        ("work/**", "work/notes/n.txt", "work"),
+        ("**/notes/*", "work/notes/n.txt", "work/notes"),
+        ("*/keys", "work/keys/server.pem", "work/notes/keys"),
+        ("[ab].tx?", "work/a.txt", "work/c.txt"),
+        (r"\*", "work/*", "work/a.txt"),
+        ("inner", "work/inner/n.txt", "work/notes/n.txt"),
+        ("work/inner/n.txt", "work/notes/n.txt", "work/inner/m.txt"),
+        ("linked/f.*", "{T}/elsewhere/f.txt", "linked/g.txt"),
+        ("~/h.txt", "~/h.txt", "~/i.txt"),
+        ("{T}/home/*.txt", "~/h.txt", "~/h.md"),
+        ("project", "work/project", "work/a.txt"),
+    ] {
+        let paths = open(&tree).read("linked").unwrap().read("~").unwrap();
+        let paths = paths.deny(&tree.fill(pattern)).unwrap();
+        let refusal = paths.resolve(&tree.fill(denied), Read).expect_err(pattern).to_string();
+        assert!(refusal.contains("denied pattern"), "{refusal}");
+        paths.resolve(allowed, Read).expect(pattern);
+    }
+}
+
+#[test]
+fn an_entry_that_could_never_match_is_an_error() {
+    let tree = Tree::new();
+    for pattern in ["", " ", "/", "..", "!keep.pem", "[a", "*/../x", "a/*//b"] {
+        assert!(open(&tree).deny(pattern).is_err(), "{pattern}");
+    }
+    for folder in ["", "work/**", "work/circle"] {
+        assert!(open(&tree).write(folder).is_err(), "{folder}");
+    }
+}
+
+#[test]
+fn the_tool_and_the_other_rules_get_the_path_that_was_checked() {
+    let tree = Tree::new();
+    let boundary = guarded(&tree).try_rule("a-first-by-name", |call| {
+        let absolute = call.arg::<&str>("path")?.starts_with('/');
+        Ok(if absolute { Verdict::Allow } else { Verdict::deny("relative") })
+    });
+    let call = |path| Call::new("delete_file", json!({"path": path}));
+    boundary.approvals().approve(&call("./work/inner"));
+    boundary
+        .run(call("work/inner"), |c| fs::remove_file(c.arg::<&str>("path").unwrap()))
+        .unwrap()
+        .unwrap();
+    assert!(!tree.at("project/work/inner").is_symlink());
+    assert!(tree.at("project/work/notes/n.txt").exists());
+}
+
+#[test]
+fn a_declared_argument_must_be_what_was_declared() {
+    let tree = Tree::new();
+    let admits = |tool, args: Value| guarded(&tree).admit(Call::new(tool, args)).is_ok();
+    assert!(admits("nested", json!({"options": {"file": "src/lib.rs"}})));
+    assert!(!admits("nested", json!({"options": {"file": "../outside"}})));
+    assert!(!admits("nested", json!({"options": 1})));
+    assert!(!admits("read_file", json!({"path": null})));
+    assert!(!admits("read_many", json!({"paths": ["src", ["../outside"]]})));
+    assert!(admits("read_many", json!({"paths": []})));
+    assert!(!admits("search", json!({"folder": false})));
+}
+
+#[test]
+fn relative_and_absent_paths_start_from_the_calls_folder() {
+    let tree = Tree::new();
+    let admit =
+        |tool, args, cwd| guarded(&tree).admit(Call::new(tool, args).with_cwd(tree.at(cwd)));
+    let permit = admit("write_file", json!({"path": "a.txt"}), "project/work").unwrap();
+    assert_eq!(permit.args()["path"], tree.fill("{T}/project/work/a.txt"));
+    assert!(admit("write_file", json!({"path": "a.txt"}), "project/src").is_err());
+    for args in [json!({}), json!({"folder": null}), json!({"folder": ""})] {
+        assert!(admit("search", args.clone(), "project/src").is_ok());
+        assert!(admit("search", args, "outside").is_err());
+    }
+}
+
+#[test]
+fn a_project_reached_through_a_link_works_and_a_moved_link_widens_nothing() {
+    let tree = Tree::new();
+    tree.link("current", "project");
+    let paths = PathAllowlist::new(tree.at("current")).unwrap().write(".").unwrap();
+    assert!(paths.resolve(".", Write).is_ok());
+    assert_eq!(paths.resolve("src/lib.rs", Write), Ok(tree.at("project/src/lib.rs")));
+    fs::remove_file(tree.at("current")).unwrap();
+    tree.link("current", "outside");
+    assert!(paths.resolve("secret.txt", Read).is_err());
+}
+
+#[test]
+fn a_yes_does_not_follow_a_folder_that_was_swapped_while_the_person_thought() {
+    let tree = Tree::new();
+    let notes = tree.at("project/work/notes");
+    let boundary = guarded(&tree).approver(move |_| {
+        fs::remove_dir_all(&notes).unwrap();
+        std::os::unix::fs::symlink("my notes", &notes).unwrap();
+        Answer::Approve
+    });
+    let denied = boundary.admit(Call::new("delete_file", json!({"path": "work/notes/n.txt"})));
+    assert_eq!(denied.unwrap_err().kind(), DeniedKind::NeedsApproval);
+}
