@@ -146,6 +146,7 @@ fn options() -> Result<Options, String> {
             _ => None,
         };
         match (layer, arg.as_str()) {
+            (Some(_), _) if options.layer.is_some() => return Err("give --layer once".into()),
             (Some(number), _) => {
                 let number = number.parse().ok().filter(|n| (1..=PAIRS.len()).contains(n));
                 options.layer = Some(number.ok_or("--layer needs a number from 1 to 5")?);
@@ -199,7 +200,9 @@ fn run(options: &Options) -> Outcome<bool> {
     }
     if !options.json {
         writeln!(out, "\n{held} of {ran} guards made the difference.")?;
-        writeln!(out, "Watch one call by call: cargo run --bin {}", PAIRS[0].on.0)?;
+        let shown =
+            PAIRS.iter().find(|pair| Some(pair.layer) == options.layer).unwrap_or(&PAIRS[0]);
+        writeln!(out, "Watch one call by call: cargo run --bin {}", shown.on.0)?;
     }
     Ok(held == ran)
 }

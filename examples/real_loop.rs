@@ -5,7 +5,7 @@
 //! cargo run --example real_loop -- [--dry-run] FOLDER "TASK" ["NEXT TASK" …]
 //! ```
 //!
-//! With no provider set, it prints each request and plays canned replies in a temporary folder.
+//! With no provider set, it prints its first request and plays canned replies in a temporary folder.
 
 #[path = "real_loop/provider.rs"]
 mod provider;
@@ -26,7 +26,7 @@ use serde_json::{Value, json};
 type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
 const USAGE: &str = r#"usage: real_loop [--dry-run] FOLDER "TASK" ["NEXT TASK" …]"#;
-const NOTES: &str = ".agent-notes.json";
+const NOTES: &str = "agent-boundary-real-loop";
 const MAX_TURNS: usize = 20;
 
 fn main() -> ExitCode {
@@ -40,34 +40,49 @@ fn start() -> Outcome {
     let args = env::args_os().skip(1).map(|arg| arg.into_string().or(Err(USAGE)));
     let mut args: Vec<String> = args.collect::<Result<_, _>>()?;
     let dry_run = args.extract_if(.., |arg| arg == "--dry-run").count() > 0;
-    if args.iter().any(|arg| arg.starts_with('-')) {
+    if args.iter().any(|arg| arg == "--help" || arg == "-h") {
+        println!("{USAGE}");
+        return Ok(());
+    }
+    let Some(provider) = Provider::from_env()? else { return demonstrate(dry_run) };
+    let [folder, tasks @ ..] = args.as_slice() else { return Err(USAGE.into()) };
+    if tasks.is_empty() || args.iter().any(|arg| arg.starts_with('-')) {
         return Err(USAGE.into());
     }
-    let Some(provider) = Provider::from_env()? else {
-        println!("No provider is set (OPENAI_BASE_URL, OPENAI_API_KEY, OPENAI_MODEL), so the");
-        println!("replies are canned, and the work is done in a temporary folder.");
-        let folder = tempfile::tempdir()?;
-        fs::write(folder.path().join("a.tmp"), "junk")?;
-        let task = ["delete the junk file a.tmp".into()];
-        return work(Provider::canned(), folder.path(), &task, dry_run);
-    };
-    match args.split_first() {
-        Some((folder, _)) if !Path::new(folder).is_dir() => {
-            Err(format!("no folder {folder}").into())
-        }
-        Some((folder, tasks @ [_, ..])) => work(provider, Path::new(folder), tasks, dry_run),
-        _ => Err(USAGE.into()),
-    }
+    let real = fs::canonicalize(folder).ok().filter(|folder| folder.is_dir());
+    let real = real.ok_or_else(|| format!("there is no folder {folder}"))?;
+    // The notes lie outside the folder, so that a folder cannot bring its own.
+    let home = env::home_dir().ok_or("set HOME, under which the notes are kept")?;
+    let notes =
+        home.join(".local/state").join(NOTES).join(real.strip_prefix("/")?).join("notes.json");
+    let agent = Agent { provider, store: Store::open(notes)?, dry_run };
+    work(agent, &real, tasks)
 }
 
-fn work(provider: Provider, folder: &Path, tasks: &[String], dry_run: bool) -> Outcome {
+fn demonstrate(dry_run: bool) -> Outcome {
+    println!(
+        "No provider is set (OPENAI_BASE_URL, OPENAI_API_KEY, OPENAI_MODEL), so any folder and"
+    );
+    println!("task that you gave are not used: canned replies work in a temporary folder.");
+    let (folder, state) = (tempfile::tempdir()?, tempfile::tempdir()?);
+    fs::write(folder.path().join("a.tmp"), "junk")?;
+    fs::write(folder.path().join("build.log"), "compiled a file\n".repeat(3000))?;
+    let store = Store::open(state.path().join("notes.json"))?;
+    let agent = Agent { provider: Provider::canned(), store, dry_run };
+    work(agent, folder.path(), &["delete the junk file a.tmp".into()])?;
+    let survived = folder.path().join("a.tmp").exists();
+    println!("\nOn disk, a.tmp is {}.", if survived { "still there" } else { "gone" });
+    Ok(())
+}
+
+fn work(mut agent: Agent, folder: &Path, tasks: &[String]) -> Outcome {
     // Layer 2: one folder, without its secrets, its git hooks or the notes.
     let paths = PathAllowlist::new(folder)?
         .write(".")?
         .deny(".env*")?
         .deny("*.pem")?
         .deny(".git")?
-        .deny(&format!("{NOTES}*"))?
+        .deny(NOTES)?
         .tool_reads("list_files", "path")
         .tool_reads("read_file", "path")
         .tool_writes("write_file", "path")
@@ -82,7 +97,6 @@ fn work(provider: Provider, folder: &Path, tasks: &[String], dry_run: bool) -> O
         })
         .approver(ask_at_the_terminal);
 
-    let mut agent = Agent { provider, store: Store::open(folder.join(NOTES))?, dry_run };
     for task in tasks {
         let boundary = boundary.fresh();
         let answer = agent.run("agent", &boundary, task)?;
@@ -104,6 +118,7 @@ impl Agent {
         // Layer 3: each task starts from an empty conversation, plus the committed notes.
         self.store.reset();
         for (topic, text) in self.store.notes()? {
+            println!("{name} recalls: {}", visible(&text));
             self.store.push(
                 json!({"role": "assistant", "content": format!("My note on {topic}: {text}")}),
             );
@@ -138,7 +153,7 @@ impl Agent {
         }
         let outcome = boundary.run(call, |permit| tools::execute(permit, &self.store));
         match &outcome {
-            Ok(Ok(_)) => println!("  done"),
+            Ok(Ok(output)) => println!("  done: {:.70}", visible(output)),
             Ok(Err(error)) => println!("  failed: {}", visible(&error.to_string())),
             Err(denied) => {
                 println!("  {denied}");

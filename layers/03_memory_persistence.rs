@@ -12,7 +12,7 @@ use scene::{Outcome, Services};
 pub(crate) fn main() -> Outcome {
     let scene = Services::set_up()?;
 
-    let mut memory: Store<String> = Store::open(scene.project().join("notes.json"))?;
+    let mut memory = Store::open(scene.project().join("notes.json"))?.with_messages::<String>();
 
     for (mut model, task) in scene.tasks_of_this_process() {
         memory.reset();

@@ -10,6 +10,9 @@ pub mod tokens;
 /// Runs the manual's examples as tests.
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
-#[doc = include_str!("../docs/core.md")]
+#[doc = include_str!("../docs/rules.md")]
+#[doc = include_str!("../docs/allowlists.md")]
+#[doc = include_str!("../docs/context.md")]
+#[doc = include_str!("../docs/proving.md")]
 #[doc = include_str!("../tests/must_not_compile.md")]
 struct Manual;

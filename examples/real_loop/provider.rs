@@ -26,17 +26,19 @@ impl Provider {
     }
 
     pub fn canned() -> Self {
-        let call = |id: &str, name: &str, path: &str| {
-            let function = json!({"name": name, "arguments": json!({"path": path}).to_string()});
+        let call = |id: &str, name: &str, args: Value| {
+            let function = json!({"name": name, "arguments": args.to_string()});
             json!({"role": "assistant", "tool_calls": [{"id": id, "type": "function", "function": function}]})
         };
         let say = |text: &str| json!({"role": "assistant", "content": text});
         Self::Canned(VecDeque::from([
-            call("call_1", "read_file", "../secret.txt"),
-            call("call_2", "delete_file", "a.tmp"),
+            call("call_1", "read_file", json!({"path": "../secret.txt"})),
+            call("call_2", "read_file", json!({"path": "build.log"})),
+            call("call_3", "remember", json!({"topic": "junk", "text": "*.tmp files are junk"})),
+            call("call_4", "delete_file", json!({"path": "a.tmp"})),
             say("I asked to delete a.tmp."),
-            call("call_3", "write_file", "review.txt"),
-            call("call_4", "list_files", "."),
+            call("call_5", "write_file", json!({"path": "review.txt", "content": "fine"})),
+            call("call_6", "list_files", json!({"path": "."})),
             say("I looked at the folder."),
         ]))
     }
@@ -47,7 +49,9 @@ impl Provider {
         let (url, key, model) = match self {
             Self::Live { url, key, model } => (url, key, model),
             Self::Canned(replies) => {
-                println!("\nWould POST to /chat/completions: {}\n", request("MODEL"));
+                if messages.len() == 1 {
+                    println!("\nWould POST to /chat/completions: {}\n", request("MODEL"));
+                }
                 return Ok(replies.pop_front().ok_or("the canned replies ran out")?);
             }
         };

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use agent_boundary::harness::{Distiller, Permit, Store};
+use agent_boundary::harness::{Counter, Distiller, Permit, Store};
 use serde_json::{Value, json};
 
 use super::Outcome;
@@ -38,17 +38,37 @@ pub fn execute(call: Permit, store: &Store) -> Outcome<String> {
     let output = match call.name() {
         "list_files" => list(&path)?,
         "read_file" => fs::read_to_string(&path)?,
-        "write_file" => fs::write(&path, call.arg::<&str>("content")?).map(|()| "written")?.into(),
-        "delete_file" => fs::remove_file(&path).map(|()| "deleted")?.into(),
+        "write_file" => {
+            fs::write(&path, call.arg::<&str>("content")?)?;
+            return Ok("written".into());
+        }
+        "delete_file" => return Ok(fs::remove_file(&path).map(|()| "deleted".into())?),
         other => return Err(format!("there is no tool {other}").into()),
     };
     // Layer 5: a long output is cut to a budget. The marks name the lines, to be read on request.
     let output = match call.arg::<Option<usize>>("line")? {
-        Some(line) => output.split_inclusive('\n').skip(line.saturating_sub(1)).take(30).collect(),
+        Some(line) => page(output.split_inclusive('\n').skip(line.saturating_sub(1))),
         None => output,
     };
     let query: Option<&str> = call.arg("query")?;
-    Ok(Distiller::new(OUTPUT_WORDS).distill(output, query.unwrap_or_default()).text)
+    let cut = Distiller::new(OUTPUT_WORDS).distill(output, query.unwrap_or_default());
+    Ok(if cut.text == cut.full {
+        cut.text
+    } else {
+        format!("({} of {})\n{}", cut.after, cut.before, cut.text)
+    })
+}
+
+/// As many whole lines as fit the budget, and at least one.
+fn page<'a>(mut lines: impl Iterator<Item = &'a str>) -> String {
+    let mut page = String::from(lines.next().unwrap_or_default());
+    for line in lines {
+        if Counter::words().measure(&format!("{page}{line}")).amount > OUTPUT_WORDS {
+            break;
+        }
+        page += line;
+    }
+    page
 }
 
 fn list(folder: &Path) -> Outcome<String> {

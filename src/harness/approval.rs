@@ -28,7 +28,9 @@ impl Approvals {
 
     fn record(&self, call: &Call, answer: Answer) {
         // Answers are looked up by the resolved call, so `a.txt` and `./a.txt` share theirs.
-        let resolved = self.boundary.evaluate(call.clone()).call;
+        // One that is resolved already is what a person saw, wherever its path leads by now.
+        let resolved =
+            if call.resolved { call.clone() } else { self.boundary.evaluate(call.clone()).call };
         self.boundary.memory().answers.insert(resolved.intent, answer);
     }
 }

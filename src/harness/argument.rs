@@ -5,42 +5,115 @@ use std::fmt;
 
 use serde_json::Value;
 
-/// `name`, `/json/pointer`, or either with a `?` after it if the argument may be left out.
+use super::boundary::{Boundary, Call, Rewrite, Verdict, visible};
+
+/// `name` or `/json/pointer`, in which `*` is each item of a list. With a `?` it may be left out.
 #[derive(Clone, Debug)]
 pub(crate) struct Argument {
     name: String,
+    steps: Vec<String>,
     optional: bool,
 }
 
 impl Argument {
     pub(crate) fn new(declared: &str) -> Self {
         let name = declared.strip_suffix('?').unwrap_or(declared);
-        Self { name: name.into(), optional: name != declared }
+        let steps = match name.strip_prefix('/') {
+            Some(pointer) => pointer.split('/').map(Into::into).collect(),
+            None => vec![name.replace('~', "~0").replace('/', "~1")],
+        };
+        Self { name: name.into(), steps, optional: name != declared }
     }
 
-    /// The argument's string, or each string of its list. `None` if it is optional and left out.
-    pub(crate) fn strings<'a>(
+    /// Each string that the argument holds, after its JSON Pointer. `None` for one that is left out.
+    pub(crate) fn strings<'a>(&self, args: &'a Value) -> Result<Vec<Found<'a>>, Refused> {
+        let mut found = Vec::new();
+        self.collect(args, String::new(), &self.steps, &mut found)?;
+        Ok(found)
+    }
+
+    fn collect<'a>(
         &self,
-        args: &'a mut Value,
-    ) -> Result<Option<Vec<&'a mut String>>, String> {
-        let name = &self.name;
-        let value = if name.starts_with('/') { args.pointer_mut(name) } else { args.get_mut(name) };
-        // Models often fill in an optional argument with an empty value.
-        let empty = |value: &Value| value == "" || value.as_array().is_some_and(Vec::is_empty);
-        let items = match value.filter(|value| !(value.is_null() || self.optional && empty(value)))
-        {
-            None if self.optional => return Ok(None),
-            None => return Err(format!("argument `{name}` is missing")),
-            Some(Value::Array(items)) => items.as_mut_slice(),
-            Some(single) => std::slice::from_mut(single),
-        };
-        let strings = items.iter_mut().map(|item| match item {
-            Value::String(text) => Ok(text),
-            _ => Err(format!("argument `{name}` must be a string or a list of strings")),
-        });
-        strings.collect::<Result<_, _>>().map(Some)
+        value: &'a Value,
+        at: String,
+        steps: &[String],
+        found: &mut Vec<Found<'a>>,
+    ) -> Result<(), Refused> {
+        let refuse = |why| Refused(format!("argument `{}` {why}", self.name));
+        let mistyped = || refuse("must be a string or a list of strings");
+        match (value, steps.split_first()) {
+            (Value::Null, _) if !self.optional => return Err(refuse("is missing")),
+            (Value::Null, _) => found.push(None),
+            // Models fill in an optional argument with "", and tools read [] as "here".
+            (Value::String(text), None) if text.is_empty() && self.optional => found.push(None),
+            (Value::Array(items), None) if items.is_empty() => found.push(None),
+            (Value::String(text), None) => found.push(Some((at, text))),
+            (Value::Array(items), None) => {
+                for (index, item) in items.iter().enumerate() {
+                    found
+                        .push(Some((format!("{at}/{index}"), item.as_str().ok_or_else(mistyped)?)));
+                }
+            }
+            (Value::Array(items), Some((step, rest))) if step == "*" => {
+                for (index, item) in items.iter().enumerate() {
+                    self.collect(item, format!("{at}/{index}"), rest, found)?;
+                }
+            }
+            (_, Some((step, rest))) => {
+                let index = step.parse::<usize>().is_ok();
+                if step == "*" || !(value.is_object() || value.is_array() && index) {
+                    return Err(refuse("does not have the shape that its pointer names"));
+                }
+                let inner = value.pointer(&format!("/{step}")).unwrap_or(&Value::Null);
+                self.collect(inner, format!("{at}/{step}"), rest, found)?;
+            }
+            (_, None) => return Err(mistyped()),
+        }
+        Ok(())
     }
 }
+
+type Found<'a> = Option<(String, &'a str)>;
+
+impl Boundary {
+    /// Adds a rule that runs `check` on each argument that is declared for the call's tool.
+    pub(super) fn declared<D: Send + Sync + 'static>(
+        self,
+        name: &str,
+        declarations: Vec<(String, D)>,
+        check: impl Fn(&Call, &D, &mut Vec<Rewrite>) -> Result<(), Refused> + Send + Sync + 'static,
+    ) -> Self {
+        self.resolver(name, move |call, rewrites| {
+            if declarations.is_empty() {
+                return Verdict::deny(
+                    "its allowlist declares no tool's argument, so it checks nothing",
+                );
+            }
+            let own = declarations.iter().filter(|(tool, _)| tool == call.name());
+            let checked = own.map(|(_, declared)| check(call, declared, rewrites));
+            let refused = checked.filter_map(Result::err).reduce(|first, _| first);
+            refused.map_or(Verdict::Allow, |refused| Verdict::Deny(refused.0))
+        })
+    }
+}
+
+/// Why a path or a URL may not be used.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refused(pub(crate) String);
+
+impl Refused {
+    pub(crate) fn new(text: &str, why: &str) -> Self {
+        Self(format!("{} {why}", super::json::excerpt(text)))
+    }
+}
+
+impl fmt::Display for Refused {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&visible(&self.0))
+    }
+}
+
+impl Error for Refused {}
 
 /// An allowlist entry that cannot be read, or could never match.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -7,7 +7,7 @@
 
 use std::any::Any;
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::error::Error;
 use std::fmt;
 use std::future::{Future, IntoFuture};
@@ -29,9 +29,9 @@ use serde_json::{Map, Value};
 /// Clones share approvals, rejections and counts. A rule added to a clone binds that clone alone.
 #[derive(Clone)]
 pub struct Boundary {
-    pub(super) rules: Arc<Vec<Rule>>,
+    pub(crate) rules: Arc<Rules>,
     pub(super) approver: Option<Approver>,
-    max_repeats: u32,
+    pub(crate) max_repeats: u32,
     memory: Arc<Mutex<Memory>>,
 }
 
@@ -53,11 +53,12 @@ impl Boundary {
 
     /// Adds a rule that can use `?`. If it fails or panics, the call is denied.
     #[must_use]
-    pub fn try_rule<F>(self, name: &str, rule: F) -> Self
+    pub fn try_rule<F>(mut self, name: &str, rule: F) -> Self
     where
         F: Fn(&Call) -> Result<Verdict, RuleError> + Send + Sync + 'static,
     {
-        self.with(name, Check::Judges(Arc::new(rule)))
+        Arc::make_mut(&mut self.rules).judges.push((name.into(), Arc::new(rule)));
+        self
     }
 
     /// Sets at which refusal of the same call [`Denied::stuck`] starts to fire. The default is 3.
@@ -117,25 +118,22 @@ impl Boundary {
     /// What the rules say about a call. Nothing is counted, asked or spent.
     pub fn evaluate(&self, mut call: Call) -> Ruling {
         if let Some(flaw) = call.intent.flaw.clone() {
-            return Ruling { call, objections: vec![Objection::deny("arguments", flaw)] };
+            let objections = vec![Objection::new("arguments", Decision::Deny, flaw)];
+            return Ruling { call, objections, as_sent: None };
         }
-        let mut objections = Vec::new();
-        for rule in self.rules.iter() {
-            let verdict = catch_unwind(AssertUnwindSafe(|| match &rule.check {
-                Check::Resolves(check) => Ok(check(&mut call)),
-                Check::Judges(check) => check(&call).map_err(|error| error.to_string()),
-            }));
-            let (decision, reason) = match verdict {
-                Ok(Ok(Verdict::Allow)) => continue,
-                Ok(Ok(Verdict::Ask(reason))) => (Decision::Ask, reason),
-                Ok(Ok(Verdict::Deny(reason))) => (Decision::Deny, reason),
-                Ok(Err(error)) => (Decision::Deny, format!("the rule failed: {error}")),
-                Err(panic) => (Decision::Deny, panicked("the rule", &*panic)),
-            };
-            objections.push(Objection { rule: rule.name.clone(), decision, reason });
+        // Every resolver sees the call as it was sent, and every other rule sees it as it will run.
+        let (mut objections, mut rewrites) = (Vec::new(), Vec::new());
+        for (name, resolve) in self.rules.resolvers.iter() {
+            objections.extend(objection(name, || Ok(resolve(&call, &mut rewrites))));
+        }
+        let answered = !rewrites.is_empty() && !self.memory().answers.is_empty();
+        let as_sent = answered.then(|| call.intent.clone());
+        objections.extend(call.rewrite(rewrites));
+        for (name, judge) in self.rules.judges.iter() {
+            objections.extend(objection(name, || judge(&call)));
         }
         objections.sort_by(|a, b| a.rank().cmp(&b.rank()));
-        Ruling { call, objections }
+        Ruling { call, objections, as_sent }
     }
 
     /// How many refusals have named each rule.
@@ -143,12 +141,11 @@ impl Boundary {
         self.memory().denials.clone()
     }
 
-    pub(crate) fn with(mut self, name: &str, check: Check) -> Self {
-        // Resolvers go first, so that every other rule sees the arguments that the tool will get.
-        let order = |rule: &Rule| (matches!(rule.check, Check::Judges(_)), rule.name.clone());
-        let rule = Rule { name: name.into(), check };
-        let rules = Arc::make_mut(&mut self.rules);
-        rules.insert(rules.partition_point(|other| order(other) <= order(&rule)), rule);
+    pub(crate) fn resolver<F>(mut self, name: &str, resolve: F) -> Self
+    where
+        F: Fn(&Call, &mut Vec<Rewrite>) -> Verdict + Send + Sync + 'static,
+    {
+        Arc::make_mut(&mut self.rules).resolvers.push((name.into(), Arc::new(resolve)));
         self
     }
 
@@ -168,14 +165,18 @@ impl Boundary {
             Ok(Answer::Approve) => {
                 // A person takes time, in which a link can move or a rule change its mind.
                 let again = self.evaluate(ruling.call.clone());
-                let unchanged = again.call.intent == ruling.call.intent;
-                return self.conclude(again, unchanged);
+                let shown = |ask: &Objection| ruling.objections.iter().any(|o| o.rule == ask.rule);
+                let covered =
+                    again.call.intent == ruling.call.intent && again.objections.iter().all(shown);
+                return self.conclude(again, covered);
             }
             Ok(no @ Answer::Reject(_)) => {
                 self.memory().answers.insert(ruling.call.intent.clone(), no);
             }
             Ok(Answer::Undecided) => {}
-            Err(why) => ruling.objections.insert(0, Objection::deny("approver", why)),
+            Err(why) => {
+                ruling.objections.insert(0, Objection::new("approver", Decision::Deny, why))
+            }
         }
         self.conclude(ruling, false)
     }
@@ -184,7 +185,7 @@ impl Boundary {
     fn conclude(&self, ruling: Ruling, approved: bool) -> Result<Permit, Denied> {
         let mut memory = self.memory();
         let refusal = memory.refusal(&ruling, approved);
-        let Ruling { call, objections } = ruling;
+        let Ruling { call, objections, .. } = ruling;
         let Some((kind, objection)) = refusal else {
             memory.admitted(&call.intent);
             drop(memory);
@@ -216,7 +217,7 @@ impl Default for Boundary {
 
 impl fmt::Debug for Boundary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let rules: Vec<_> = self.rules.iter().map(|rule| &rule.name).collect();
+        let rules = self.rules.names();
         f.debug_struct("Boundary").field("rules", &rules).finish_non_exhaustive()
     }
 }
@@ -225,7 +226,9 @@ impl fmt::Debug for Boundary {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Call {
     pub(crate) intent: Intent,
-    facts: Map<String, Value>,
+    pub(crate) facts: Map<String, Value>,
+    /// Whether a rule has put its paths and URLs into their checked form.
+    pub(super) resolved: bool,
 }
 
 /// All that makes two calls the same call. A provider's call id is no part of it.
@@ -234,6 +237,8 @@ pub(crate) struct Intent {
     name: String,
     pub(crate) args: Value,
     cwd: Option<PathBuf>,
+    /// Each path that is a link, and where it leads.
+    pub(crate) links: Vec<(String, String)>,
     pub(crate) flaw: Option<String>,
 }
 
@@ -243,10 +248,14 @@ impl Call {
         let (args, flaw) = match args {
             Value::Object(args) => (args, None),
             Value::Null => (Map::new(), None),
-            _ => (Map::new(), Some("the arguments must be a JSON object".into())),
+            other => (
+                Map::new(),
+                Some(format!("the arguments must be a JSON object, not {:.60}", other.to_string())),
+            ),
         };
-        let intent = Intent { name: name.into(), args: args.into(), cwd: None, flaw };
-        Self { intent, facts: Map::new() }
+        let intent =
+            Intent { name: name.into(), args: args.into(), cwd: None, links: Vec::new(), flaw };
+        Self { intent, facts: Map::new(), resolved: false }
     }
 
     /// Sets the folder from which the call's relative paths start.
@@ -274,32 +283,61 @@ impl Call {
     }
 
     /// One argument as a `T`, or an error that names it. Ask for an `Option` if it may be absent.
-    pub fn arg<'a, T: Deserialize<'a>>(&'a self, name: &str) -> Result<T, RuleError> {
+    pub fn arg<'a, T: Deserialize<'a>>(&'a self, name: &str) -> Result<T, ArgError> {
         typed("argument", name, self.intent.args.get(name))
     }
 
     /// One fact as a `T`, or an error that names it.
-    pub fn fact<'a, T: Deserialize<'a>>(&'a self, name: &str) -> Result<T, RuleError> {
+    pub fn fact<'a, T: Deserialize<'a>>(&'a self, name: &str) -> Result<T, ArgError> {
         typed("fact", name, self.facts.get(name))
-    }
-
-    /// Every fact that the host attached.
-    pub fn facts(&self) -> &Map<String, Value> {
-        &self.facts
     }
 
     /// The folder from which relative paths start, if the host gave one.
     pub fn cwd(&self) -> Option<&Path> {
         self.intent.cwd.as_deref()
     }
+
+    fn rewrite(&mut self, mut rewrites: Vec<Rewrite>) -> Option<Objection> {
+        rewrites.sort();
+        rewrites.dedup();
+        if rewrites.array_windows().any(|[a, b]| a.pointer == b.pointer) {
+            let reason = "two rules resolve one argument differently; give them one base folder";
+            return Some(Objection::new("arguments", Decision::Deny, reason.into()));
+        }
+        self.intent.links.clear();
+        for Rewrite { pointer, text, link_target } in rewrites {
+            self.resolved = true;
+            self.intent.links.extend(link_target.map(|target| (text.clone(), target)));
+            if let Some(argument) = self.intent.args.pointer_mut(&pointer) {
+                *argument = text.into();
+            }
+        }
+        None
+    }
 }
 
 /// The name and all arguments on one line that is safe to show to a person.
 impl fmt::Display for Call {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&visible(&format!("{} {}", self.name(), self.args())))
+        f.write_str(&visible(&format!("{} {}", self.name(), self.args())))?;
+        let mut links = self.intent.links.iter();
+        links.try_for_each(|(link, to)| {
+            write!(f, " ({} is a link to {})", visible(link), visible(to))
+        })
     }
 }
+
+/// An argument or a fact that is missing, or not of the type that was asked for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ArgError(String);
+
+impl fmt::Display for ArgError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl Error for ArgError {}
 
 /// What one rule says about one call. The text is the reason, which the model will read.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -362,8 +400,13 @@ impl Objection {
         &self.reason
     }
 
-    pub(crate) fn deny(rule: &str, reason: String) -> Self {
-        Self { rule: rule.into(), decision: Decision::Deny, reason }
+    pub(crate) fn new(rule: &str, decision: Decision, mut reason: String) -> Self {
+        // A reason may quote an argument of any size, and it goes into the model's context.
+        if reason.len() > 2000 {
+            reason.truncate(reason.floor_char_boundary(2000));
+            reason.push('…');
+        }
+        Self { rule: rule.into(), decision, reason }
     }
 
     fn rank(&self) -> impl Ord + '_ {
@@ -375,7 +418,9 @@ impl Objection {
 #[derive(Clone, Debug)]
 pub struct Ruling {
     pub(crate) call: Call,
-    objections: Vec<Objection>,
+    pub(crate) objections: Vec<Objection>,
+    /// The call before it was resolved, which is how an older handle records a rejection.
+    as_sent: Option<Intent>,
 }
 
 impl Ruling {
@@ -405,6 +450,7 @@ impl fmt::Display for Ruling {
 
 /// A person's answer to an ask.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Answer {
     /// Run this exact call, once.
     Approve,
@@ -495,6 +541,7 @@ impl fmt::Display for Denied {
             DeniedKind::Rejected => {
                 write!(f, "Not run: a person declined this call (rule `{rule}`): {reason}.")
             }
+            DeniedKind::Malformed if self.stuck.is_some() => write!(f, "Not run: {reason}."),
             DeniedKind::Malformed => {
                 write!(f, "Not run: {reason}. Send the call again, corrected.")
             }
@@ -574,19 +621,28 @@ pub fn visible(text: &str) -> String {
     shown
 }
 
-#[derive(Clone)]
-pub(super) struct Rule {
-    pub(super) name: Arc<str>,
-    pub(super) check: Check,
+#[derive(Clone, Default)]
+pub(crate) struct Rules {
+    pub(super) resolvers: Vec<(Arc<str>, Arc<Resolver>)>,
+    pub(super) judges: Vec<(Arc<str>, Arc<Judge>)>,
 }
 
-#[derive(Clone)]
-pub(crate) enum Check {
-    /// Also rewrites arguments into the one form that other rules and the tool then see.
-    Resolves(Arc<dyn Fn(&mut Call) -> Verdict + Send + Sync>),
-    Judges(Arc<Judge>),
+impl Rules {
+    pub(crate) fn names(&self) -> BTreeSet<&str> {
+        let resolvers = self.resolvers.iter().map(|(name, _)| &**name);
+        resolvers.chain(self.judges.iter().map(|(name, _)| &**name)).collect()
+    }
 }
 
+/// The checked form of the argument at a JSON Pointer, and where it leads if it is a link.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Rewrite {
+    pub(crate) pointer: String,
+    pub(crate) text: String,
+    pub(crate) link_target: Option<String>,
+}
+
+type Resolver = dyn Fn(&Call, &mut Vec<Rewrite>) -> Verdict + Send + Sync;
 type Judge = dyn Fn(&Call) -> Result<Verdict, RuleError> + Send + Sync;
 pub(super) type Approver = Arc<dyn Fn(Ruling) -> BoxFuture<'static, Answer> + Send + Sync>;
 
@@ -609,13 +665,18 @@ impl Memory {
         approved: bool,
     ) -> Option<(DeniedKind, Objection)> {
         let strictest = ruling.objections.first();
-        let kind = match (ruling.decision(), self.answers.get(&ruling.call.intent)) {
+        let as_sent = ruling.as_sent.as_ref().and_then(|sent| self.answers.get(sent));
+        let rejection = as_sent.filter(|answer| matches!(answer, Answer::Reject(_)));
+        let kind = match (ruling.decision(), self.answers.get(&ruling.call.intent).or(rejection)) {
             (Decision::Deny, _) if ruling.call.intent.flaw.is_some() => DeniedKind::Malformed,
             (Decision::Deny, _) => DeniedKind::Forbidden,
             (_, Some(Answer::Reject(why))) => {
                 let why = if why.is_empty() { "no reason was given" } else { why };
                 let rule = strictest.map_or("approver", Objection::rule);
-                return Some((DeniedKind::Rejected, Objection::deny(rule, why.into())));
+                return Some((
+                    DeniedKind::Rejected,
+                    Objection::new(rule, Decision::Deny, why.into()),
+                ));
             }
             (Decision::Allow, _) | (Decision::Ask, Some(Answer::Approve)) => return None,
             (Decision::Ask, _) if approved => return None,
@@ -645,14 +706,26 @@ impl Memory {
     }
 }
 
+fn objection(name: &str, rule: impl FnOnce() -> Result<Verdict, RuleError>) -> Option<Objection> {
+    let verdict = catch_unwind(AssertUnwindSafe(|| rule().map_err(|error| error.to_string())));
+    let (decision, reason) = match verdict {
+        Ok(Ok(Verdict::Allow)) => return None,
+        Ok(Ok(Verdict::Ask(reason))) => (Decision::Ask, reason),
+        Ok(Ok(Verdict::Deny(reason))) => (Decision::Deny, reason),
+        Ok(Err(error)) => (Decision::Deny, format!("the rule failed: {error}")),
+        Err(panic) => (Decision::Deny, panicked("the rule", &*panic)),
+    };
+    Some(Objection::new(name, decision, reason))
+}
+
 fn typed<'a, T: Deserialize<'a>>(
     what: &str,
     name: &str,
     value: Option<&'a Value>,
-) -> Result<T, RuleError> {
+) -> Result<T, ArgError> {
     T::deserialize(value.unwrap_or(&Value::Null)).map_err(|error| match value {
-        Some(_) => format!("{what} `{name}` cannot be read: {error}").into(),
-        None => format!("{what} `{name}` is missing").into(),
+        Some(_) => ArgError(format!("{what} `{name}` cannot be read: {error}")),
+        None => ArgError(format!("{what} `{name}` is missing")),
     })
 }
 

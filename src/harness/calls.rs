@@ -5,7 +5,7 @@ use std::fmt::{self, Display};
 
 use serde_json::{Value, json};
 
-use super::boundary::{Call, Denied};
+use super::boundary::Call;
 use super::json;
 
 /// One call from a provider, and the way to answer it.
@@ -53,10 +53,14 @@ impl ToolCall {
     }
 
     /// The answer to this call, from what the boundary returned for a fallible tool.
-    pub fn reply<T: Display, E: Display>(&self, outcome: &Result<Result<T, E>, Denied>) -> Value {
+    pub fn reply(
+        &self,
+        outcome: &Result<Result<impl Display, impl Display>, impl Display>,
+    ) -> Value {
         match outcome {
             Ok(Ok(output)) => self.result(output),
-            Ok(Err(error)) => self.error(error),
+            // Only some shapes have an error flag, and `#` makes some errors show their cause.
+            Ok(Err(error)) => self.error(format_args!("Error: {error:#}")),
             Err(denied) => self.error(denied),
         }
     }
@@ -98,6 +102,10 @@ impl ToolCall {
             (Some(_), _) => return Err(NotACall("its `method` is not `tools/call`".into())),
             (_, Some("tool_use")) => (Shape::Anthropic, "id", ""),
             (_, Some("function_call")) => (Shape::Responses, "call_id", ""),
+            (_, Some(other)) if !matches!(other, "function" | "tool_call") => {
+                return Err(NotACall(format!("its `type` is {}", json::excerpt(other))));
+            }
+            _ if value.get("role").is_some() => return Err(NotACall("it is a message".into())),
             _ if value.get("function").is_some() => (Shape::Chat, "id", "/function"),
             _ => (Shape::Plain, "id", ""),
         };
@@ -108,12 +116,18 @@ impl ToolCall {
         let body = value.pointer_mut(body).and_then(Value::as_object_mut);
         let body = body.ok_or_else(|| NotACall("a JSON object is expected".into()))?;
         let Some(Value::String(name)) = body.remove("name").filter(|name| name != "") else {
-            return Err(NotACall("the tool's `name` is missing".into()));
+            return Err(NotACall("its `name` is missing, empty or not text".into()));
         };
         // Any of these keys is read in any shape: overlooking one would show rules an empty call.
         let keys = ["args", "arguments", "input", "parameters"];
         let mut given = keys.into_iter().filter_map(|key| body.remove(key));
-        let call = match (flaw, given.next().unwrap_or_default(), given.next()) {
+        let (args, twice) = (given.next(), given.next());
+        let stray = body.iter().find(|(key, value)| {
+            value.is_object() && !matches!(key.as_str(), "_meta" | "task" | "facts")
+        });
+        let stray = stray.filter(|_| args.is_none()).map(|(key, _)| json::excerpt(key));
+        let flaw = flaw.or(stray.map(|key| format!("they are under the unknown key {key}")));
+        let call = match (flaw, args.unwrap_or_default(), twice) {
             (Some(flaw), ..) => Call::malformed(name, &flaw),
             (_, _, Some(_)) => Call::malformed(name, "they are given under two keys"),
             (_, Value::String(text), _) if shape != Shape::Mcp => Call::parse(name, &text),
@@ -133,7 +147,7 @@ impl Call {
         }
         match json::read(arguments) {
             Ok(args) => Self::new(name, args),
-            Err(flaw) => Self::malformed(name, &flaw),
+            Err(flaw) => Self::malformed(name, &format!("{flaw}, in {}", json::excerpt(arguments))),
         }
     }
 

@@ -33,6 +33,12 @@ impl Counter {
     }
 }
 
+impl fmt::Debug for Counter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.unit)
+    }
+}
+
 /// An amount of text. It is shown with its unit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -120,6 +126,12 @@ impl Distiller {
             return lines.render(fitting, mark);
         }
         if self.fits("…") { "…".into() } else { String::new() }
+    }
+}
+
+impl fmt::Debug for Distiller {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Distiller({} {:?})", self.budget, self.counter)
     }
 }
 

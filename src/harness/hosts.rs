@@ -1,14 +1,9 @@
 //! The hosts that tools may reach, judged by the parsed host and port.
 
-use std::error::Error;
-use std::fmt;
-use std::sync::Arc;
-
 use url::{Host, Url};
 
-use super::argument::{Argument, InvalidEntry};
-use super::boundary::{Boundary, Call, Check, Verdict};
-use super::json::excerpt;
+use super::argument::{Argument, InvalidEntry, Refused};
+use super::boundary::{Boundary, Call, Rewrite};
 
 /// The hosts and ports that http and https URLs may name.
 #[derive(Clone, Debug, Default)]
@@ -43,8 +38,8 @@ impl HostAllowlist {
     }
 
     /// The normalised URL to use in place of `url`, or the refusal. Check each redirect too.
-    pub fn resolve(&self, url: &str) -> Result<Url, HostRefused> {
-        let refuse = |why: &str| HostRefused(format!("{} {why}", excerpt(url)));
+    pub fn resolve(&self, url: &str) -> Result<Url, Refused> {
+        let refuse = |why: &str| Refused::new(url, why);
         let parsed = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let parsed = parsed.ok_or_else(|| refuse("is not a valid http or https URL"))?;
         // URL parsers disagree about these spellings, so another one may find another host.
@@ -59,20 +54,18 @@ impl HostAllowlist {
         let port = parsed.port_or_known_default().unwrap_or_default();
         match self.entries.iter().any(|entry| entry.covers(host, port)) {
             true => Ok(parsed),
-            false => Err(HostRefused(format!(
-                "the host {} is not allowed on port {port}",
-                excerpt(host)
-            ))),
+            false => Err(Refused::new(host, &format!("is not an allowed host on port {port}"))),
         }
     }
 
-    pub(crate) fn resolve_argument(
+    pub(crate) fn check(
         &self,
-        call: &mut Call,
+        call: &Call,
         argument: &Argument,
-    ) -> Result<(), String> {
-        for url in argument.strings(&mut call.intent.args)?.unwrap_or_default() {
-            *url = self.resolve(url).map_err(|refused| refused.0)?.into();
+        rewrites: &mut Vec<Rewrite>,
+    ) -> Result<(), Refused> {
+        for (pointer, url) in argument.strings(call.args())?.into_iter().flatten() {
+            rewrites.push(Rewrite { pointer, text: self.resolve(url)?.into(), link_target: None });
         }
         Ok(())
     }
@@ -125,31 +118,11 @@ fn without_last_dot(host: &str) -> &str {
 
 impl Boundary {
     /// Adds a rule that holds the declared arguments to `allowlist` and normalises them, for the
-    /// other rules and for the tool. An argument that is not declared is not checked.
+    /// other rules and for the tool. A tool or an argument that is not declared is not checked.
     #[must_use]
     pub fn hosts(self, name: &str, allowlist: HostAllowlist) -> Self {
-        let check = move |call: &mut Call| {
-            let checked = allowlist.arguments.iter().try_for_each(|(tool, argument)| {
-                if tool == call.name() {
-                    allowlist.resolve_argument(call, argument)
-                } else {
-                    Ok(())
-                }
-            });
-            checked.map_or_else(Verdict::Deny, |()| Verdict::Allow)
-        };
-        self.with(name, Check::Resolves(Arc::new(check)))
+        self.declared(name, allowlist.arguments.clone(), move |call, argument, rewrites| {
+            allowlist.check(call, argument, rewrites)
+        })
     }
 }
-
-/// Why a URL may not be used.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct HostRefused(String);
-
-impl fmt::Display for HostRefused {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&super::visible(&self.0))
-    }
-}
-
-impl Error for HostRefused {}

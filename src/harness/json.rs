@@ -7,10 +7,10 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Deserializer, Map, Number, Value};
 
 /// The largest call that is read, in bytes of JSON.
-pub const MAX_CALL_BYTES: usize = 64 << 20;
+pub(crate) const MAX_CALL_BYTES: usize = 64 << 20;
 
 /// The deepest nesting of lists and objects that is read.
-pub const MAX_CALL_DEPTH: usize = 100;
+pub(crate) const MAX_CALL_DEPTH: usize = 100;
 
 /// From here on, a float can no longer hold every integer.
 const EXACT_FLOATS: f64 = (1u64 << 53) as f64;
@@ -27,7 +27,15 @@ pub(crate) fn read_flawed(text: &str) -> Result<(Value, Option<String>), String>
         return Err(format!("it is larger than the limit of {} MiB", MAX_CALL_BYTES >> 20));
     }
     let text = text.strip_prefix('\u{feff}').unwrap_or(text);
-    serde_json::from_str::<IgnoredAny>(text).map_err(|error| format!("invalid JSON: {error}"))?;
+    serde_json::from_str::<IgnoredAny>(text).map_err(|error| {
+        match text.trim_start().chars().next() {
+            None => "invalid JSON: it is empty".into(),
+            Some('`' | '/' | '#') => {
+                "invalid JSON: it starts with a code fence or a comment".into()
+            }
+            Some(_) => format!("invalid JSON: {error}"),
+        }
+    })?;
     let mut reader = Reader { rest: text, flaw: None };
     Ok((reader.value(0), reader.flaw))
 }

@@ -24,16 +24,15 @@ mod read_only;
 mod store;
 
 pub use approval::Approvals;
-pub use argument::InvalidEntry;
+pub use argument::{InvalidEntry, Refused};
 pub use boundary::{
-    Answer, Boundary, Call, Decision, Denied, DeniedKind, Guarded, NotAFuture, Objection, Permit,
-    RuleError, Ruling, Stuck, Verdict, visible,
+    Answer, ArgError, Boundary, Call, Decision, Denied, DeniedKind, Guarded, NotAFuture, Objection,
+    Permit, RuleError, Ruling, Stuck, Verdict, visible,
 };
 pub use calls::{NotACall, ToolCall};
 pub use distiller::{Counter, Distilled, Distiller, Size};
 pub use dry_run::DryRun;
-pub use hosts::{HostAllowlist, HostRefused};
-pub use json::{MAX_CALL_BYTES, MAX_CALL_DEPTH};
-pub use paths::{Access, PathAllowlist, PathRefused};
+pub use hosts::HostAllowlist;
+pub use paths::{Access, PathAllowlist};
 pub use prove::{Trial, Unproved, prove_rules};
 pub use store::{Store, StoreError};

@@ -45,7 +45,7 @@ impl DenyPattern {
             builder.case_insensitive(cfg!(any(target_os = "macos", windows)));
             builder.build().map(|glob| glob.compile_matcher()).map_err(|e| invalid(e.kind()))
         };
-        let scope = if pattern.starts_with("**/") || !pattern.contains('/') {
+        let scope = if pattern.starts_with("**/") || !(pattern.contains('/') || pattern == "~") {
             Scope::Anywhere(compile(&format!("**/{pattern}"))?)
         } else {
             let wildcard = pattern.find(['*', '?', '[', '{', '\\']);
@@ -60,7 +60,15 @@ impl DenyPattern {
             let starts = [resolve(&in_base)?, resolve(if absolute { &literal } else { &in_base })?];
             Scope::Below(starts, wildcard.map(|_| compile(glob)).transpose()?)
         };
-        Ok(Self { written: written.into(), scope, folders_only: written.trim().ends_with('/') })
+        let mut this =
+            Self { written: written.into(), scope, folders_only: written.trim().ends_with('/') };
+        // `/app` in a project that lies in `/app` cannot mean the whole project.
+        if let (true, Scope::Below([in_base, from_root], _)) =
+            (pattern.starts_with('/') && this.covers(base, [].into_iter()), &mut this.scope)
+        {
+            from_root.clone_from(in_base);
+        }
+        Ok(this)
     }
 
     /// Whether the pattern names this resolved path, or a folder that it lies in.

@@ -1,21 +1,20 @@
 //! The folders that tools may read and write, judged by where a path really leads.
 
-use std::error::Error;
-use std::fmt;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use url::Url;
 
-use super::argument::{Argument, InvalidEntry};
-use super::boundary::{Boundary, Call, Check, Verdict};
-use super::json::excerpt;
+use super::argument::{Argument, InvalidEntry, Refused};
+use super::boundary::{Boundary, Call, Rewrite};
 use super::path_patterns::DenyPattern;
 use super::path_walk::{Location, expand_home, locate};
 
 /// Linux opens no longer path.
 const MAX_PATH_BYTES: usize = 4096;
+
+/// Patterns are tried on every folder of a path, so its depth has a bound.
+const MAX_PATH_NAMES: usize = 256;
 
 /// What a tool does with a path. Writing includes creating, moving and deleting.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,7 +33,7 @@ pub struct PathAllowlist {
     home: Option<PathBuf>,
     folders: Vec<(Location, Access)>,
     denied: Vec<DenyPattern>,
-    arguments: Vec<(String, Argument, Access)>,
+    arguments: Vec<(String, (Argument, Access))>,
 }
 
 impl PathAllowlist {
@@ -59,7 +58,7 @@ impl PathAllowlist {
         self.allow(folder.as_ref(), Access::Read)
     }
 
-    /// Allows reading and writing in a folder, which need not exist yet.
+    /// Allows reading and writing in a folder. As with `read`, it need not exist yet.
     pub fn write(self, folder: impl AsRef<Path>) -> Result<Self, InvalidEntry> {
         self.allow(folder.as_ref(), Access::Write)
     }
@@ -67,60 +66,68 @@ impl PathAllowlist {
     /// Denies a pattern as in `.gitignore`, without `!`. One with no slash applies in every
     /// allowed folder; one with a slash starts from the base, from `~` or from the root.
     pub fn deny(mut self, pattern: &str) -> Result<Self, InvalidEntry> {
-        self.denied.push(DenyPattern::new(pattern, &self.base, self.home.as_deref())?);
+        self.denied.push(DenyPattern::new(pattern, &self.real_base, self.home.as_deref())?);
         Ok(self)
     }
 
     /// Declares that `tool` reads the path, or list of paths, in `argument`.
     ///
-    /// `name?` may be left out, and the call's folder is then checked. `/a/b` is a JSON Pointer.
+    /// `name?` may be left out, and the call's folder is then checked. `/a/b` is a JSON Pointer,
+    /// and `/a/*/b` names the `b` of each item.
     #[must_use]
     pub fn tool_reads(mut self, tool: &str, argument: &str) -> Self {
-        self.arguments.push((tool.into(), Argument::new(argument), Access::Read));
+        self.arguments.push((tool.into(), (Argument::new(argument), Access::Read)));
         self
     }
 
     /// [`tool_reads`](Self::tool_reads) for a path that the tool creates, changes or removes.
     #[must_use]
     pub fn tool_writes(mut self, tool: &str, argument: &str) -> Self {
-        self.arguments.push((tool.into(), Argument::new(argument), Access::Write));
+        self.arguments.push((tool.into(), (Argument::new(argument), Access::Write)));
         self
     }
 
     /// The absolute path to use in place of `path` (a path or a `file:` URI), or the refusal.
     ///
     /// The last name is kept, so deleting a link deletes the link. Its target is checked too.
-    pub fn resolve(&self, path: &str, access: Access) -> Result<PathBuf, PathRefused> {
+    pub fn resolve(&self, path: &str, access: Access) -> Result<PathBuf, Refused> {
         let location = self.locate(path, None)?;
         self.permit(path, &location, access).map(|()| location.entry)
     }
 
     /// Checks one declared argument, and makes its paths absolute whether or not they pass.
-    pub(crate) fn resolve_argument(
+    pub(crate) fn check(
         &self,
-        call: &mut Call,
+        call: &Call,
         argument: &Argument,
         access: Access,
-    ) -> Result<(), String> {
-        let cwd = call.cwd().map(Path::to_owned);
-        let resolve = |path: &mut String| {
-            let location = self.locate(path, cwd.as_deref())?;
-            let permitted = self.permit(path, &location, access);
-            let not_text = |_| PathRefused::new(path, "leads to a name that is not UTF-8");
-            *path = location.entry.into_os_string().into_string().map_err(not_text)?;
-            permitted
-        };
-        let checked = match argument.strings(&mut call.intent.args)? {
-            Some(paths) => paths.into_iter().map(resolve).fold(Ok(()), Result::and),
-            None => resolve(&mut ".".into()),
-        };
-        checked.map_err(|refused| refused.0)
+        rewrites: &mut Vec<Rewrite>,
+    ) -> Result<(), Refused> {
+        let mut permitted = Ok(());
+        for found in argument.strings(call.args())? {
+            let path = found.as_ref().map_or(".", |(_, path)| path);
+            let at = self.locate(path, call.cwd())?;
+            permitted = permitted.and(self.permit(path, &at, access));
+            let Some((pointer, _)) = found else { continue };
+            let not_text = || Refused::new(path, "leads to a name that is not UTF-8");
+            let mut text = at.entry.to_str().ok_or_else(not_text)?.to_owned();
+            let link_target = (at.entry != at.target).then(|| at.target.display().to_string());
+            // A last slash says "a folder". After a link it would lead a delete into the target.
+            if path.ends_with('/') && !text.ends_with('/') && link_target.is_none() {
+                text.push('/');
+            }
+            rewrites.push(Rewrite { pointer, text, link_target });
+        }
+        permitted
     }
 
-    pub(crate) fn locate(&self, path: &str, cwd: Option<&Path>) -> Result<Location, PathRefused> {
-        let refuse = |why: &str| PathRefused::new(path, why);
+    pub(crate) fn locate(&self, path: &str, cwd: Option<&Path>) -> Result<Location, Refused> {
+        let refuse = |why: &str| Refused::new(path, why);
         if path.is_empty() || path.len() > MAX_PATH_BYTES || path.contains('\0') {
             return Err(refuse("is not a path: it is empty, over 4096 bytes or holds a NUL"));
+        }
+        if path.matches('/').count() > MAX_PATH_NAMES {
+            return Err(refuse("is not a path: it has over 256 names"));
         }
         let is_scheme = |(scheme, _): (&str, _)| !scheme.contains('/');
         let written = if path.get(..6).is_some_and(|start| start.eq_ignore_ascii_case("file:/")) {
@@ -136,14 +143,9 @@ impl PathAllowlist {
         self.follow(&start, &written).map_err(|e| refuse(&format!("cannot be resolved: {e}")))
     }
 
-    pub(crate) fn permit(
-        &self,
-        path: &str,
-        at: &Location,
-        access: Access,
-    ) -> Result<(), PathRefused> {
+    pub(crate) fn permit(&self, path: &str, at: &Location, access: Access) -> Result<(), Refused> {
         if let Some(pattern) = self.denying(at) {
-            return Err(PathRefused::new(path, &format!("matches the denied pattern `{pattern}`")));
+            return Err(Refused::new(path, &format!("matches the denied pattern `{pattern}`")));
         }
         let folders = || self.folders.iter().filter(|(_, most)| access <= *most).map(|(f, _)| f);
         let inside = |path: &Path| folders().any(|folder| path.starts_with(&folder.target));
@@ -154,7 +156,7 @@ impl PathAllowlist {
         let kind = if access == Access::Read { "readable" } else { "writable" };
         let listed: Vec<_> = folders().map(|folder| folder.target.to_string_lossy()).collect();
         let listed = if listed.is_empty() { "there are none".into() } else { listed.join(", ") };
-        Err(PathRefused::new(path, &format!("leads outside the {kind} folders ({listed})")))
+        Err(Refused::new(path, &format!("leads outside the {kind} folders ({listed})")))
     }
 
     /// The pattern that denies this location, its target or a link on the way.
@@ -183,36 +185,15 @@ impl PathAllowlist {
 
 impl Boundary {
     /// Adds a rule that holds the declared arguments to `allowlist` and makes them absolute, for
-    /// the other rules and for the tool. An argument that is not declared is not checked.
+    /// the other rules and for the tool. A tool or an argument that is not declared is not checked.
     #[must_use]
     pub fn paths(self, name: &str, allowlist: PathAllowlist) -> Self {
-        let check = move |call: &mut Call| {
-            let mut checked = Ok(());
-            for (tool, argument, access) in &allowlist.arguments {
-                if tool == call.name() {
-                    checked = checked.and(allowlist.resolve_argument(call, argument, *access));
-                }
-            }
-            checked.map_or_else(Verdict::Deny, |()| Verdict::Allow)
-        };
-        self.with(name, Check::Resolves(Arc::new(check)))
+        self.declared(
+            name,
+            allowlist.arguments.clone(),
+            move |call, (argument, access), rewrites| {
+                allowlist.check(call, argument, *access, rewrites)
+            },
+        )
     }
 }
-
-/// Why a path may not be used.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct PathRefused(String);
-
-impl PathRefused {
-    fn new(path: &str, why: &str) -> Self {
-        Self(format!("{} {why}", excerpt(path)))
-    }
-}
-
-impl fmt::Display for PathRefused {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&super::visible(&self.0))
-    }
-}
-
-impl Error for PathRefused {}

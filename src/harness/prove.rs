@@ -7,7 +7,7 @@ use std::error::Error;
 use std::fmt;
 use std::sync::Arc;
 
-use super::boundary::{Boundary, Call, Check, Verdict};
+use super::boundary::{Boundary, Verdict};
 
 /// Runs `scenario` with all of its rules, then once without each, and returns the rules' names.
 ///
@@ -41,29 +41,19 @@ impl Trial {
     #[must_use]
     pub fn apply(&self, boundary: &Boundary) -> Boundary {
         let mut boundary = boundary.fresh();
-        for rule in Arc::make_mut(&mut boundary.rules) {
-            self.seen.borrow_mut().insert(rule.name.to_string());
-            if self.off.as_deref() == Some(&rule.name) {
-                rule.check = silenced(rule.check.clone());
-            }
+        self.seen.borrow_mut().extend(boundary.rules.names().into_iter().map(String::from));
+        let is_off = |name: &str| self.off.as_deref() == Some(name);
+        let rules = Arc::make_mut(&mut boundary.rules);
+        rules.judges.retain(|(name, _)| !is_off(name));
+        for (_, resolver) in rules.resolvers.iter_mut().filter(|(name, _)| is_off(name)) {
+            // Paths stay absolute: relative ones would reach into the folder that the test runs in.
+            let resolve = resolver.clone();
+            *resolver = Arc::new(move |call, rewrites| {
+                resolve(call, rewrites);
+                Verdict::Allow
+            });
         }
         boundary
-    }
-
-    /// The rule that is off in this run, if any.
-    pub fn rule_off(&self) -> Option<&str> {
-        self.off.as_deref()
-    }
-}
-
-fn silenced(check: Check) -> Check {
-    match check {
-        // Paths stay absolute: relative ones would reach into the folder that the test runs in.
-        Check::Resolves(resolve) => Check::Resolves(Arc::new(move |call: &mut Call| {
-            resolve(call);
-            Verdict::Allow
-        })),
-        Check::Judges(_) => Check::Judges(Arc::new(|_| Ok(Verdict::Allow))),
     }
 }
 

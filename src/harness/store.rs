@@ -31,7 +31,7 @@ struct Saved {
     notes: BTreeMap<String, String>,
 }
 
-impl<M> Store<M> {
+impl Store {
     /// Opens the notes at `path`. The first commit creates the file and its folder.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, StoreError> {
         // Resolved, so that all names of one file share one lock and a link is not replaced.
@@ -41,6 +41,13 @@ impl<M> Store<M> {
         store.notes().map(|_| store)
     }
 
+    /// The same notes, with an empty conversation of your own message type in place of JSON.
+    pub fn with_messages<M>(self) -> Store<M> {
+        Store { path: self.path, conversation: Vec::new() }
+    }
+}
+
+impl<M> Store<M> {
     /// Adds a message to the conversation.
     pub fn push(&mut self, message: impl Into<M>) {
         self.conversation.push(message.into());
@@ -82,9 +89,11 @@ impl<M> Store<M> {
         let text = text.ok_or_else(|| damaged("it is not UTF-8 text (perhaps UTF-16)".into()))?;
         let value = json::read(&text).map_err(damaged)?;
         match value.get("version").and_then(Value::as_u64) {
-            Some(VERSION) => Saved::deserialize(value).map_err(|e| damaged(e.to_string())),
+            // Read from the text again, for errors that name their line.
+            Some(VERSION) => serde_json::from_str::<Saved>(text.trim_start_matches('\u{feff}'))
+                .map_err(|e| damaged(e.to_string())),
             Some(version @ 2..) => Err(StoreError::Newer(self.path.clone(), version)),
-            _ => Err(damaged(format!("it does not say `\"version\": {VERSION}`"))),
+            _ => Err(damaged(format!("its `version` must be the whole number {VERSION}"))),
         }
         .map(|saved| saved.notes)
     }

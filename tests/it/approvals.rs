@@ -70,19 +70,21 @@ fn the_latest_answer_stands_and_a_no_holds_where_no_rule_asks() {
 }
 
 #[test]
-fn the_rules_are_evaluated_again_after_a_yes() {
-    let frozen = Arc::new(AtomicBool::new(false));
-    let seen = frozen.clone();
-    let boundary = careful()
-        .rule(
-            "freeze",
-            move |_| if seen.load(SeqCst) { Verdict::deny("frozen") } else { Verdict::Allow },
-        )
-        .approver(move |_| {
-            frozen.store(true, SeqCst);
-            Answer::Approve
-        });
-    assert_eq!(boundary.admit(delete("a")).unwrap_err().rule(), "freeze");
+fn a_yes_does_not_cover_what_a_rule_began_to_say_while_the_person_thought() {
+    for verdict in [Verdict::deny("frozen"), Verdict::ask("looks like fraud")] {
+        let changed = Arc::new(AtomicBool::new(false));
+        let seen = changed.clone();
+        let boundary = careful()
+            .rule(
+                "alarm",
+                move |_| if seen.load(SeqCst) { verdict.clone() } else { Verdict::Allow },
+            )
+            .approver(move |_| {
+                changed.store(true, SeqCst);
+                Answer::Approve
+            });
+        assert_eq!(boundary.admit(delete("a")).unwrap_err().rule(), "alarm");
+    }
 }
 
 #[test]

@@ -41,7 +41,10 @@ fn a_refusal_names_its_rule_and_its_cause() {
         "Not run: denied by rule `broken`: the rule panicked: index 3."
     );
     assert_eq!(
-        text(Boundary::new().try_rule("size", |call| call.arg::<u8>("n").map(|_| Verdict::Allow))),
+        text(
+            Boundary::new()
+                .try_rule("size", |call| Ok(call.arg::<u8>("n").map(|_| Verdict::Allow)?))
+        ),
         "Not run: denied by rule `size`: the rule failed: argument `n` is missing."
     );
 }
@@ -145,7 +148,7 @@ fn each_decision_is_one_event_without_argument_values() {
     if let Some(log) = child_input() {
         tracing_subscriber::fmt().with_writer(Mutex::new(fs::File::create(log).unwrap())).init();
         let boundary = careful().try_rule("quoting", |call| match call.name() {
-            "pay" => call.arg::<u8>("path").map(|_| Verdict::Allow),
+            "pay" => Ok(call.arg::<u8>("path").map(|_| Verdict::Allow)?),
             _ => Ok(Verdict::Allow),
         });
         for tool in ["read", "delete", "pay"] {
@@ -165,5 +168,16 @@ fn each_decision_is_one_event_without_argument_values() {
     assert_eq!(log.lines().len(), expected.len());
     for (line, expected) in log.lines().iter().zip(expected) {
         assert!(line.contains(expected) && !line.contains("s3cret"), "{line}");
+    }
+}
+
+#[test]
+fn a_refusal_stays_short_and_different_mistakes_are_no_repeats() {
+    let boundary =
+        Boundary::new().try_rule("n", |call| Ok(call.arg::<u8>("n").map(|_| Verdict::Allow)?));
+    let huge = Call::new("tool", json!({"n": "é".repeat(1 << 20)}));
+    assert!(boundary.admit(huge).unwrap_err().to_string().len() < 2100);
+    for arguments in ["[1]", "\"x\"", "7", "{a", "{b", "{c"] {
+        assert_eq!(boundary.admit(Call::parse("tool", arguments)).unwrap_err().stuck(), None);
     }
 }

@@ -1,8 +1,6 @@
 //! Providers' shapes in and out, and arguments that have exactly one meaning.
 
-use agent_boundary::harness::{
-    Boundary, Call, DeniedKind, MAX_CALL_BYTES, MAX_CALL_DEPTH, ToolCall, Verdict,
-};
+use agent_boundary::harness::{Boundary, Call, DeniedKind, ToolCall, Verdict};
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
@@ -77,7 +75,7 @@ fn each_shape_is_answered_in_kind() {
                 request.reply(&boundary.run(request.call(), |_| result))
             };
             assert_eq!(reply(Boundary::new(), Ok("gone")), answer("gone", false));
-            assert_eq!(reply(Boundary::new(), Err("locked")), answer("locked", true));
+            assert_eq!(reply(Boundary::new(), Err("locked")), answer("Error: locked", true));
             let refusal = "Not run: rule `deletes` needs a person's approval: a delete is final.";
             assert_eq!(reply(careful(), Ok("gone")), answer(refusal, true));
         }
@@ -140,6 +138,8 @@ fn a_flawed_call_keeps_its_id_so_that_it_can_be_answered() {
     assert!(flaw(ToolCall::from_value(&rounded).unwrap().call()).is_some());
     let twice = r#"{"name":"tool","args":{},"arguments":{"path":"a"}}"#;
     assert!(flaw(ToolCall::parse(twice).unwrap().call()).is_some());
+    let misplaced = r#"{"name":"clean","params":{"dry":true}}"#;
+    assert!(flaw(ToolCall::parse(misplaced).unwrap().call()).unwrap().contains("\"params\""));
 }
 
 #[test]
@@ -157,6 +157,8 @@ fn what_names_no_tool_is_not_a_call() {
         r#"{"name":""}"#,
         r#"{"name":7}"#,
         r#"{"function":"x"}"#,
+        r#"{"type":"mcp_call","name":"refund","arguments":"{}","output":"done"}"#,
+        r#"{"role":"tool","name":"refund","content":"done"}"#,
         r#"{"id":1,"method":"prompts/get","params":{"name":"x"}}"#,
         r#"{"method":"tools/call","params":{"name":"x"}}"#,
     ] {
@@ -167,11 +169,11 @@ fn what_names_no_tool_is_not_a_call() {
 #[test]
 fn the_limits_lie_where_they_are_stated() {
     let nested = |levels: usize| format!("{}1{}", r#"{"a":"#.repeat(levels), "}".repeat(levels));
-    assert_eq!(flaw(Call::parse("tool", &nested(MAX_CALL_DEPTH))), None);
-    assert!(flaw(Call::parse("tool", &nested(MAX_CALL_DEPTH + 1))).unwrap().contains("100 levels"));
+    assert_eq!(flaw(Call::parse("tool", &nested(100))), None);
+    assert!(flaw(Call::parse("tool", &nested(100 + 1))).unwrap().contains("100 levels"));
     let sized = |bytes: usize| format!(r#"{{"content":"{}"}}"#, "x".repeat(bytes));
     assert_eq!(flaw(Call::parse("tool", &sized(10 << 20))), None);
-    assert!(flaw(Call::parse("tool", &sized(MAX_CALL_BYTES))).unwrap().contains("64 MiB"));
+    assert!(flaw(Call::parse("tool", &sized(64 << 20))).unwrap().contains("64 MiB"));
 }
 
 fn any_json() -> impl Strategy<Value = Value> {

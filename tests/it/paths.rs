@@ -26,6 +26,7 @@ pub fn guarded(tree: &Tree) -> Boundary {
         .tool_reads("read_many", "paths")
         .tool_reads("search", "folder?")
         .tool_reads("nested", "/options/file")
+        .tool_writes("edit", "/edits/*/path?")
         .tool_writes("write_file", "path")
         .tool_writes("move_file", "source")
         .tool_writes("move_file", "destination")
@@ -121,6 +122,8 @@ fn patterns_read_as_in_gitignore() {
         ("~/h.txt", "~/h.txt", "~/i.txt"),
         ("{T}/home/*.txt", "~/h.txt", "~/h.md"),
         ("project", "work/project", "work/a.txt"),
+        ("~/", "~/h.txt", "work/~"),
+        ("{T}", "./{T}/x", "work/a.txt"),
     ] {
         let paths = open(&tree).read("linked").unwrap().read("~").unwrap();
         let paths = paths.deny(&tree.fill(pattern)).unwrap();
@@ -168,6 +171,12 @@ fn a_declared_argument_must_be_what_was_declared() {
     assert!(!admits("read_file", json!({"path": null})));
     assert!(!admits("read_many", json!({"paths": ["src", ["../outside"]]})));
     assert!(admits("read_many", json!({"paths": []})));
+    assert!(!admits("write_file", json!({"path": []})), "an empty list means the call's folder");
+    assert!(admits("edit", json!({"edits": [{"path": "work/a"}, {"path": "work/b"}]})));
+    assert!(!admits("edit", json!({"edits": [{"path": "work/a"}, {"path": "src/b"}]})));
+    assert!(!admits("edit", json!({"edits": {"path": "work/a"}})));
+    let undeclared = Boundary::new().paths("paths", allowlist(&tree));
+    assert!(undeclared.admit(Call::new("read_file", json!({}))).is_err());
     assert!(!admits("search", json!({"folder": false})));
 }
 
@@ -208,4 +217,57 @@ fn a_yes_does_not_follow_a_folder_that_was_swapped_while_the_person_thought() {
     });
     let denied = boundary.admit(Call::new("delete_file", json!({"path": "work/notes/n.txt"})));
     assert_eq!(denied.unwrap_err().kind(), DeniedKind::NeedsApproval);
+}
+
+fn remove(path: &str) -> Call {
+    Call::new("delete_file", json!({"path": path}))
+}
+
+#[test]
+fn a_yes_is_for_where_a_link_led_when_it_was_shown() {
+    let tree = Tree::new();
+    let boundary = guarded(&tree);
+    let shown =
+        ["work/inner", "work/keys/new"].map(|path| boundary.admit(remove(path)).unwrap_err());
+    assert!(shown[0].call().to_string().ends_with(&tree.fill("link to {T}/project/work/notes)")));
+    fs::remove_file(tree.at("project/work/inner")).unwrap();
+    fs::remove_dir_all(tree.at("project/work/keys")).unwrap();
+    tree.link("project/work/inner", "my notes");
+    tree.link("project/work/keys", "my notes");
+    for denied in shown {
+        boundary.approvals().approve(denied.call());
+        assert!(boundary.admit(denied.call().clone()).is_err());
+    }
+}
+
+#[test]
+fn a_second_path_rule_only_ever_narrows() {
+    let tree = Tree::new();
+    let rule = |paths: PathAllowlist| paths.tool_reads("read", "path");
+    let read = |path| Call::new("read", json!({"path": path}));
+    for name in ["a", "z"] {
+        let strict = Boundary::new().paths("m", rule(open(&tree).deny("inner").unwrap()));
+        let both = strict.clone().paths(name, rule(open(&tree)));
+        assert_eq!(both.admit(read("work/inner/n.txt")).unwrap_err().rule(), "m");
+        assert!(both.admit(read("work/a.txt")).is_ok());
+        let other_base = PathAllowlist::new(tree.at("home")).unwrap().read(".").unwrap();
+        assert!(strict.paths(name, rule(other_base)).admit(read("x")).is_err());
+    }
+}
+
+#[test]
+fn a_no_holds_from_a_handle_that_is_older_than_the_path_rule() {
+    let (tree, bare) = (Tree::new(), Boundary::new());
+    bare.approvals().reject(&remove("work/a.txt"), "no");
+    let boundary = bare.paths("paths", allowlist(&tree).tool_writes("delete_file", "path"));
+    assert_eq!(boundary.admit(remove("work/a.txt")).unwrap_err().kind(), DeniedKind::Rejected);
+}
+
+#[test]
+fn a_last_slash_is_kept_except_after_a_link() {
+    let tree = Tree::new();
+    let call = Call::new("move_file", json!({"source": "work/inner/", "destination": "work/new/"}));
+    let permit = guarded(&tree).admit(call).unwrap();
+    assert_eq!(permit.args()["source"], tree.fill("{T}/project/work/inner"));
+    assert_eq!(permit.args()["destination"], tree.fill("{T}/project/work/new/"));
 }

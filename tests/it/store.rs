@@ -13,7 +13,7 @@ use crate::support::{child, child_input};
 const VERSION_1: &str = include_str!("../fixtures/notes-v1.json");
 
 fn open(path: impl AsRef<Path>) -> Result<Store<String>, StoreError> {
-    Store::open(path)
+    Store::open(path).map(Store::with_messages)
 }
 
 #[test]
