@@ -3,6 +3,8 @@
 //! Start with [`harness::Boundary`]. The README and `docs/` are the manual.
 
 pub mod fake_agent;
+#[cfg(feature = "gateway")]
+pub mod gateway;
 pub mod harness;
 #[cfg(feature = "tokens")]
 pub mod tokens;
@@ -14,5 +16,7 @@ pub mod tokens;
 #[doc = include_str!("../docs/allowlists.md")]
 #[doc = include_str!("../docs/context.md")]
 #[doc = include_str!("../docs/proving.md")]
+#[doc = include_str!("../docs/gateway.md")]
+#[doc = include_str!("../docs/journals.md")]
 #[doc = include_str!("../tests/must_not_compile.md")]
 struct Manual;

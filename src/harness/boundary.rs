@@ -30,7 +30,7 @@ use serde_json::{Map, Value};
 #[derive(Clone)]
 pub struct Boundary {
     pub(crate) rules: Arc<Rules>,
-    pub(super) approver: Option<Approver>,
+    pub(crate) approver: Option<Approver>,
     pub(crate) max_repeats: u32,
     memory: Arc<Mutex<Memory>>,
 }
@@ -119,7 +119,7 @@ impl Boundary {
     pub fn evaluate(&self, mut call: Call) -> Ruling {
         if let Some(flaw) = call.intent.flaw.clone() {
             let objections = vec![Objection::new("arguments", Decision::Deny, flaw)];
-            return Ruling { call, objections, as_sent: None };
+            return Ruling::new(call, objections);
         }
         // Every resolver sees the call as it was sent, and every other rule sees it as it will run.
         let (mut objections, mut rewrites) = (Vec::new(), Vec::new());
@@ -151,11 +151,16 @@ impl Boundary {
 
     /// The approver's coming answer, if the call needs one and has none yet.
     fn question(&self, ruling: &Ruling) -> Option<BoxFuture<'static, Result<Answer, String>>> {
-        let approver = self.approver.clone().filter(|_| ruling.decision() == Decision::Ask)?;
-        if self.memory().answers.contains_key(&ruling.call.intent) {
-            return None;
-        }
-        let ruling = ruling.clone();
+        let asks = ruling.decision() == Decision::Ask;
+        (asks && !self.memory().answers.contains_key(&ruling.call.intent))
+            .then(|| self.ask(ruling))?
+    }
+
+    pub(crate) fn ask(
+        &self,
+        ruling: &Ruling,
+    ) -> Option<BoxFuture<'static, Result<Answer, String>>> {
+        let (approver, ruling) = (self.approver.clone()?, ruling.clone());
         let answer = AssertUnwindSafe(async move { approver(ruling).await }).catch_unwind();
         Some(answer.map(|answer| answer.map_err(|panic| panicked("the approver", &*panic))).boxed())
     }
@@ -424,6 +429,10 @@ pub struct Ruling {
 }
 
 impl Ruling {
+    pub(crate) fn new(call: Call, objections: Vec<Objection>) -> Self {
+        Self { call, objections, as_sent: None }
+    }
+
     /// The call as the tool would get it, with its declared paths and URLs resolved.
     pub fn call(&self) -> &Call {
         &self.call
@@ -644,7 +653,7 @@ pub(crate) struct Rewrite {
 
 type Resolver = dyn Fn(&Call, &mut Vec<Rewrite>) -> Verdict + Send + Sync;
 type Judge = dyn Fn(&Call) -> Result<Verdict, RuleError> + Send + Sync;
-pub(super) type Approver = Arc<dyn Fn(Ruling) -> BoxFuture<'static, Answer> + Send + Sync>;
+pub(crate) type Approver = Arc<dyn Fn(Ruling) -> BoxFuture<'static, Answer> + Send + Sync>;
 
 #[derive(Default)]
 pub(super) struct Memory {

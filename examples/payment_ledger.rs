@@ -1,0 +1,167 @@
+//! Refunds against a real SQLite ledger: the same six stories for a naive agent and a guarded one,
+//! judged from the balances.
+//!
+//! ```text
+//! cargo run --example payment_ledger --features sqlite [-- NEW_FOLDER_TO_KEEP]
+//! ```
+
+#[path = "payment_ledger/bank.rs"]
+mod bank;
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use agent_boundary::gateway::{Finding, Gateway, Journal, Tool};
+use agent_boundary::harness::{Boundary, Call, Verdict};
+use bank::{Bank, Failure};
+use serde_json::json;
+
+type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
+type Story = fn(&Agent) -> Outcome;
+
+const TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Each story's customer, what happens, and the cents that they should end up with.
+const STORIES: [(&str, &str, i64, Story); 6] = [
+    ("approval", "500 is asked for, 200 approved", 20_000, |agent| {
+        agent.refund(50_000, Trouble::None)?;
+        agent.person(|desk| {
+            let entry = desk.pending().wait()?.pop().ok_or("nothing is pending")?;
+            Ok(desk.approve_edited(&entry, "manager", agent.call(20_000).args().clone()).wait()?)
+        })?;
+        agent.resume(50_000)
+    }),
+    ("rejection", "500 is asked for and refused", 0, |agent| {
+        agent.refund(50_000, Trouble::None)?;
+        agent.person(|desk| {
+            let entry = desk.pending().wait()?.pop().ok_or("nothing is pending")?;
+            Ok(desk.reject(&entry, "manager", "the order was delivered").wait()?)
+        })?;
+        agent.resume(50_000)
+    }),
+    ("replay", "one ticket is delivered twice", 2000, |agent| {
+        agent.refund(2000, Trouble::None)?;
+        agent.refund(2000, Trouble::None)
+    }),
+    ("lost reply", "the bank pays, but its reply is lost", 2000, |agent| {
+        agent.refund(2000, Trouble::LostReply)?;
+        agent.refund(2000, Trouble::None)
+    }),
+    ("cancellation", "a person cancels while it prepares", 0, |agent| {
+        agent.refund(2000, Trouble::Cancelled)
+    }),
+    ("timeout", "it prepares for longer than it may", 0, |agent| agent.refund(2000, Trouble::Slow)),
+];
+
+/// All that the guarded agent has and the naive one lacks.
+fn guard(journal: &Path, bank: Bank) -> Gateway {
+    let rules = Boundary::new().try_rule("large-refund", |call| {
+        let large = call.arg::<i64>("cents")? > 10_000;
+        Ok(if large { Verdict::ask("a refund over 100 needs a person") } else { Verdict::Allow })
+    });
+    Gateway::new(rules, Journal::sqlite(journal))
+        .tool("refund", Tool::write().key(["customer"]).fenced().timeout(TIMEOUT))
+        .ambiguous(|failure: &Failure| matches!(failure, Failure::NoReply))
+        .reconciler(Duration::from_secs(5), move |entry| match bank.find(entry.key()) {
+            Ok(Some(receipt)) => Finding::Committed(Some(receipt.into())),
+            // This bank books at once or never, so "not there" is final.
+            Ok(None) => Finding::Absent,
+            Err(failure) => Finding::Unavailable(failure.to_string()),
+        })
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Trouble {
+    None,
+    LostReply,
+    Cancelled,
+    Slow,
+}
+
+struct Agent {
+    customer: &'static str,
+    bank: Bank,
+    journal: Option<PathBuf>,
+}
+
+impl Agent {
+    fn call(&self, cents: i64) -> Call {
+        Call::new("refund", json!({"customer": self.customer, "cents": cents}))
+    }
+
+    /// One try at a refund, by an agent that has just started and remembers nothing.
+    fn refund(&self, cents: i64, trouble: Trouble) -> Outcome {
+        let prepare = || match trouble {
+            Trouble::Cancelled => {
+                self.person(|desk| Ok(desk.cancel(self.customer, "manager").wait().map(drop)?))
+            }
+            Trouble::Slow => {
+                std::thread::sleep(TIMEOUT);
+                Ok(())
+            }
+            _ => Ok(()),
+        };
+        let lose_reply = trouble == Trouble::LostReply;
+        let Some(journal) = &self.journal else {
+            prepare()?;
+            let _ = self.bank.refund(&self.call(cents), None, lose_reply);
+            return Ok(());
+        };
+        let run = guard(journal, self.bank.clone()).open(self.customer, "support-agent").wait()?;
+        let outcome = run.run(self.call(cents), |action| {
+            prepare().map_err(Failure::other)?;
+            let commit = action.commit().wait().map_err(Failure::other)?;
+            self.bank.refund(&commit, Some(commit.key()), lose_reply)
+        });
+        let heard = match outcome {
+            Ok(result) => {
+                result.map_or_else(|failure| failure.to_string(), |output| output.to_string())
+            }
+            Err(stopped) => stopped.to_string(),
+        };
+        println!("  the guarded agent hears: {}", heard.replace('\n', " "));
+        Ok(())
+    }
+
+    /// Goes on after a person's answer. The naive agent did not wait for one, so it has nothing left.
+    fn resume(&self, cents: i64) -> Outcome {
+        self.journal.as_ref().map_or(Ok(()), |_| self.refund(cents, Trouble::None))
+    }
+
+    /// A person acts, through a connection of their own. The naive agent has no way to hear them.
+    fn person(&self, act: impl FnOnce(Gateway) -> Outcome) -> Outcome {
+        self.journal
+            .as_ref()
+            .map_or(Ok(()), |path| act(Gateway::new(Boundary::new(), Journal::sqlite(path))))
+    }
+}
+
+fn main() -> Outcome<ExitCode> {
+    let temporary = tempfile::tempdir()?;
+    let folder =
+        std::env::args_os().nth(1).map_or_else(|| temporary.path().join("demo"), PathBuf::from);
+    std::fs::create_dir(&folder)
+        .map_err(|error| format!("cannot make {}: {error}", folder.display()))?;
+    let (naive, guarded) =
+        (Bank::create(folder.join("naive.db"))?, Bank::create(folder.join("guarded.db"))?);
+    for (customer, what, _, story) in STORIES {
+        println!("{customer}: {what}");
+        story(&Agent { customer, bank: naive.clone(), journal: None })?;
+        story(&Agent {
+            customer,
+            bank: guarded.clone(),
+            journal: Some(folder.join("journal.db")),
+        })?;
+    }
+
+    println!("\n{:14}{:>8}{:>10}{:>10}", "Refunded", "owed", "naive", "guarded");
+    let mut as_expected = true;
+    for (customer, _, owed, _) in STORIES {
+        let [naive, guarded] = [naive.refunded(customer)?, guarded.refunded(customer)?];
+        let cell = |cents| format!("{} {}", cents / 100, if cents == owed { '✓' } else { '✗' });
+        println!("{customer:14}{:>8}{:>10}{:>10}", owed / 100, cell(naive), cell(guarded));
+        as_expected &= naive != owed && guarded == owed;
+    }
+    Ok(if as_expected { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}

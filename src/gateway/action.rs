@@ -1,0 +1,152 @@
+//! What a tool holds while it runs, and the fence between its preparation and its effect.
+
+use std::fmt;
+use std::ops::Deref;
+use std::sync::atomic::{AtomicU8, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
+
+use super::journal::Care;
+use super::run::Patience;
+use super::{Reply, Run, RunOptions, Stopped, StoppedKind};
+use crate::harness::Call;
+
+/// An admitted call, with its key. It can be neither cloned nor built, and can move to a thread.
+#[derive(Debug)]
+pub struct Action {
+    pub(super) call: Call,
+    pub(super) id: String,
+    pub(super) key: String,
+    pub(super) attempt: Arc<Attempt>,
+}
+
+/// The commit token: the journal has recorded that the effect may begin, and no cancel came first.
+#[derive(Debug)]
+pub struct Commit(Action);
+
+impl Action {
+    /// The same on every dispatch of this action. Pass it on as an idempotency key.
+    pub fn key(&self) -> &str {
+        &self.key
+    }
+
+    /// The action's id.
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// Takes the commit token. A [`fenced`](super::Tool::fenced) tool has no effect before this
+    /// succeeds, and none after it fails. Any other write has the token from its start.
+    ///
+    /// On an error, return from the tool: the gateway reports the cause, whatever the tool returns.
+    /// If the reply is dropped, no token is handed out.
+    pub fn commit(self) -> Reply<Commit, Stopped> {
+        Reply::new(async move {
+            match self.attempt.commit(&self.id).await {
+                Ok(()) => Ok(Commit(self)),
+                Err(stopped) => Err(self.attempt.refusal.get_or_init(|| stopped).clone()),
+            }
+        })
+    }
+
+    /// [`Run::delegate`] from inside a tool. The child's calls also end if this action does.
+    pub fn delegate(&self, child: impl Into<RunOptions>) -> Reply<Run> {
+        self.attempt.run.child(child.into(), Some(self.id.clone()))
+    }
+}
+
+impl Deref for Action {
+    type Target = Call;
+
+    fn deref(&self) -> &Call {
+        &self.call
+    }
+}
+
+impl Deref for Commit {
+    type Target = Action;
+
+    fn deref(&self) -> &Action {
+        &self.0
+    }
+}
+
+/// A tool's result. Its text starts by saying so if a person edited the call.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Output<T> {
+    /// What the tool returned.
+    pub value: T,
+    /// The action's id.
+    pub action: String,
+    /// Whether the value was stored earlier, so that the tool did not run now.
+    pub replayed: bool,
+    /// The call that ran in place of the requested one, if the approver edited it.
+    pub edited: Option<Call>,
+}
+
+impl<T: fmt::Display> fmt::Display for Output<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.edited.iter().try_for_each(|call| writeln!(f, "{}", edit_notice(call)))?;
+        self.value.fmt(f)
+    }
+}
+
+pub(super) fn edit_notice(call: &Call) -> String {
+    format!("A person edited this call before it ran. What ran was: {call}")
+}
+
+const PREPARING: u8 = 0;
+const STARTED: u8 = 1;
+const CLOSED: u8 = 2;
+
+/// One try at an action, shared by its driver and its tool.
+///
+/// The journal decides between commit and cancel. This decides between commit and the driver's own
+/// giving up, which must hold while the journal is out of reach too.
+#[derive(Debug)]
+pub(super) struct Attempt {
+    pub(super) run: Run,
+    pub(super) id: String,
+    phase: AtomicU8,
+    pub(super) refusal: OnceLock<Stopped>,
+}
+
+impl Attempt {
+    pub(super) fn new(run: Run, id: String) -> Self {
+        Self { run, id, phase: AtomicU8::new(PREPARING), refusal: OnceLock::new() }
+    }
+
+    /// Lets the effect begin, unless the attempt was closed first.
+    pub(super) fn start(&self) -> bool {
+        self.phase.compare_exchange(PREPARING, STARTED, SeqCst, SeqCst) != Err(CLOSED)
+    }
+
+    /// Hands out no token from now on. Returns whether one had been.
+    pub(super) fn close(&self) -> bool {
+        self.phase.compare_exchange(PREPARING, CLOSED, SeqCst, SeqCst) == Err(STARTED)
+    }
+
+    pub(super) fn has_started(&self) -> bool {
+        self.phase.load(SeqCst) == STARTED
+    }
+
+    async fn commit(&self, action: &str) -> Result<(), Stopped> {
+        let patience = Patience::new(self.run.wait);
+        while self.phase.load(SeqCst) == PREPARING {
+            let (action, attempt) = (action.to_owned(), self.id.clone());
+            match self
+                .run
+                .gateway
+                .step(Care::Synced, move |life| life.commit(&action, &attempt))
+                .await?
+            {
+                Ok(()) => break,
+                Err(held) if held.kind() == StoppedKind::Held && patience.pause().await => {}
+                Err(stopped) => return Err(stopped),
+            }
+        }
+        let gone =
+            || Stopped::new(StoppedKind::Cancelled, action, "its caller no longer waits for it");
+        self.start().then_some(()).ok_or_else(gone)
+    }
+}

@@ -1,0 +1,157 @@
+//! A journal in memory. Its clock, its owners and its randomness are plain fields.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Mutex;
+
+use super::{Care, Executor, Job, Open, Part, ReceiptRow, Tx, system_time};
+use crate::gateway::lifecycle::{ActionRecord, Approval, RunRecord};
+use crate::gateway::run::lock;
+use crate::gateway::{Error, State};
+
+#[derive(Clone, Default)]
+pub(in crate::gateway) struct Memory {
+    pub now: u64,
+    pub owner: String,
+    pub dead: BTreeSet<String>,
+    /// Counts up in place of randomness, so that a simulation can be repeated.
+    pub counter: Option<u64>,
+    pub actions: BTreeMap<String, ActionRecord>,
+    pub approvals: BTreeMap<String, Approval>,
+    pub runs: BTreeMap<String, RunRecord>,
+    pub marks: BTreeMap<(String, String), String>,
+    payloads: BTreeMap<(String, Part), String>,
+    paused: Option<String>,
+    receipts: Vec<ReceiptRow>,
+}
+
+impl Memory {
+    /// Nothing here can fail halfway, so there is nothing to roll back.
+    pub fn execute(&mut self, mut job: Box<dyn Job>) {
+        self.now = system_time();
+        let ran = job.run(self);
+        job.answer(ran);
+    }
+}
+
+impl Executor for Mutex<Memory> {
+    fn submit(&self, _: Care, job: Box<dyn Job>) {
+        lock(self).execute(job);
+    }
+}
+
+impl Tx for Memory {
+    fn now(&self) -> u64 {
+        self.now
+    }
+
+    fn random(&mut self) -> Result<String, Error> {
+        let Some(counter) = &mut self.counter else { return super::random() };
+        *counter += 1;
+        Ok(format!("{counter:016x}{counter:016x}"))
+    }
+
+    fn owner(&mut self) -> Result<String, Error> {
+        Ok(self.owner.clone())
+    }
+
+    fn is_alive(&mut self, owner: &str) -> Result<bool, Error> {
+        Ok(!self.dead.contains(owner))
+    }
+
+    fn run(&mut self, name: &str) -> Result<Option<RunRecord>, Error> {
+        Ok(self.runs.get(name).cloned())
+    }
+
+    fn put_run(&mut self, run: &RunRecord) -> Result<(), Error> {
+        self.runs.insert(run.name.clone(), run.clone());
+        Ok(())
+    }
+
+    fn action(&mut self, id: &str) -> Result<Option<ActionRecord>, Error> {
+        Ok(self.actions.get(id).cloned())
+    }
+
+    fn put_action(&mut self, action: &ActionRecord) -> Result<(), Error> {
+        self.actions.insert(action.id.clone(), action.clone());
+        Ok(())
+    }
+
+    fn open_actions(&mut self, which: Open) -> Result<Vec<ActionRecord>, Error> {
+        let wanted = |action: &&ActionRecord| match which {
+            Open::Family(family) => action.family == family,
+            Open::PendingIn(family) => action.family == family && action.state == State::Pending,
+            Open::Digest(digest) => action.digest == digest,
+            Open::Unsettled => action.state == State::Pending || action.state.is_in_doubt(),
+        };
+        Ok(self
+            .actions
+            .values()
+            .filter(|action| action.is_open())
+            .filter(wanted)
+            .cloned()
+            .collect())
+    }
+
+    fn ids_starting_with(&mut self, hex: &str) -> Result<Vec<String>, Error> {
+        Ok(self.actions.keys().filter(|id| id.starts_with(hex)).take(2).cloned().collect())
+    }
+
+    fn payload(&mut self, action: &str, part: Part) -> Result<Option<String>, Error> {
+        Ok(self.payloads.get(&(action.into(), part)).cloned())
+    }
+
+    fn put_payload(&mut self, action: &str, part: Part, text: &str) -> Result<(), Error> {
+        self.payloads.insert((action.into(), part), text.into());
+        Ok(())
+    }
+
+    fn approval(&mut self, action: &str) -> Result<Option<Approval>, Error> {
+        Ok(self.approvals.get(action).cloned())
+    }
+
+    fn put_approval(&mut self, action: &str, approval: &Approval) -> Result<(), Error> {
+        self.approvals.insert(action.into(), approval.clone());
+        Ok(())
+    }
+
+    fn mark(&mut self, holder: &str, name: &str) -> Result<Option<String>, Error> {
+        Ok(self.marks.get(&(holder.into(), name.into())).cloned())
+    }
+
+    fn put_mark(&mut self, holder: &str, name: &str, value: Option<&str>) -> Result<(), Error> {
+        let key = (holder.into(), name.into());
+        match value {
+            Some(value) => self.marks.insert(key, value.into()),
+            None => self.marks.remove(&key),
+        };
+        Ok(())
+    }
+
+    fn paused(&mut self) -> Result<Option<String>, Error> {
+        Ok(self.paused.clone())
+    }
+
+    fn set_paused(&mut self, by: Option<&str>) -> Result<(), Error> {
+        self.paused = by.map(Into::into);
+        Ok(())
+    }
+
+    fn last_receipt(&mut self) -> Result<Option<ReceiptRow>, Error> {
+        Ok(self.receipts.last().cloned())
+    }
+
+    fn append(&mut self, receipt: ReceiptRow) -> Result<(), Error> {
+        self.receipts.push(receipt);
+        Ok(())
+    }
+
+    fn receipts(
+        &mut self,
+        run: Option<&str>,
+        after: u64,
+        most: usize,
+    ) -> Result<Vec<ReceiptRow>, Error> {
+        let later = self.receipts.iter().skip(usize::try_from(after).unwrap_or(usize::MAX));
+        Ok(later.filter(|row| run.is_none_or(|run| row.run == run)).take(most).cloned().collect())
+    }
+}

@@ -1,0 +1,225 @@
+//! Where the lifecycle's records are kept. A journal stores and locks; it decides nothing.
+
+pub(super) mod memory;
+#[cfg(feature = "sqlite")]
+mod owners;
+#[cfg(feature = "postgres")]
+mod postgres;
+#[cfg(feature = "postgres")]
+mod postgres_url;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+mod sql;
+#[cfg(feature = "sqlite")]
+mod sqlite;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+mod worker;
+
+use std::fmt;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, SystemTime};
+
+use futures::channel::oneshot;
+#[cfg(feature = "postgres")]
+pub use postgres::Login;
+
+use super::lifecycle::{ActionRecord, Approval, RunRecord};
+use super::run::lock;
+use super::{Error, Reply, millis};
+
+/// A gateway's storage. It connects when it is first used, and again after a failure.
+///
+/// Clones share one connection and one thread, on which waiting callers share each commit.
+/// Dropping the last clone waits for what is still queued.
+#[derive(Clone)]
+pub struct Journal {
+    pub(super) executor: Arc<dyn Executor>,
+    pub(super) timing: Arc<Mutex<Timing>>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Timing {
+    patience: Duration,
+    lease: Duration,
+}
+
+impl Default for Timing {
+    fn default() -> Self {
+        Self { patience: Duration::from_secs(10), lease: Duration::from_secs(30) }
+    }
+}
+
+impl Journal {
+    /// A journal that ends with the process, for tests.
+    pub fn memory() -> Self {
+        Self { executor: Arc::new(Mutex::new(memory::Memory::default())), timing: Arc::default() }
+    }
+
+    /// Sets, before first use, how long a lock or a server is waited for. Ten seconds by default.
+    #[must_use]
+    pub fn patience(self, patience: Duration) -> Self {
+        lock(&self.timing).patience = patience.clamp(Duration::from_millis(1), DAY);
+        self
+    }
+
+    /// Sets, before first use, how long after a machine falls silent Postgres counts it as gone.
+    /// Thirty seconds by default. SQLite sees a dead process at once.
+    #[must_use]
+    pub fn lease(self, lease: Duration) -> Self {
+        lock(&self.timing).lease = lease.clamp(Duration::from_millis(100), DAY);
+        self
+    }
+
+    pub(super) fn transact<T: Send + 'static>(
+        &self,
+        care: Care,
+        step: impl Fn(&mut dyn Tx) -> Result<T, Error> + Send + 'static,
+    ) -> Reply<T> {
+        let (send, answer) = oneshot::channel();
+        self.executor.submit(care, Box::new(Transaction { step, value: None, send: Some(send) }));
+        Reply::new(async {
+            answer.await.unwrap_or_else(|_| Err(Error::unavailable("its thread has ended")))
+        })
+    }
+}
+
+const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+
+impl fmt::Debug for Journal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Journal")
+    }
+}
+
+/// What a step needs of its commit.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Care {
+    /// It survives the process, and reaches the disk with the next synced step.
+    Lazy,
+    /// It is on disk before it is answered.
+    Synced,
+    /// As `Synced`. If it fails, its caller is told, and it is still tried until it works.
+    UntilDone,
+    /// The same for `Lazy`.
+    LazyUntilDone,
+}
+
+pub(super) trait Executor: Send + Sync {
+    fn submit(&self, care: Care, job: Box<dyn Job>);
+}
+
+/// A step, which may be run again if its transaction is rolled back.
+pub(super) trait Job: Send {
+    fn run(&mut self, tx: &mut dyn Tx) -> Result<(), Error>;
+    /// Answers the caller, the first time.
+    fn answer(&mut self, committed: Result<(), Error>);
+}
+
+struct Transaction<F, T> {
+    step: F,
+    value: Option<T>,
+    send: Option<oneshot::Sender<Result<T, Error>>>,
+}
+
+impl<F: Fn(&mut dyn Tx) -> Result<T, Error> + Send, T: Send> Job for Transaction<F, T> {
+    fn run(&mut self, tx: &mut dyn Tx) -> Result<(), Error> {
+        (self.step)(tx).map(|value| self.value = Some(value))
+    }
+
+    fn answer(&mut self, committed: Result<(), Error>) {
+        if let (Some(send), Some(answer)) =
+            (self.send.take(), committed.map(|()| self.value.take()).transpose())
+        {
+            let _ = send.send(answer);
+        }
+    }
+}
+
+/// One transaction. No other writer runs until it ends.
+pub(super) trait Tx {
+    /// Milliseconds since 1970, read after the lock was taken.
+    fn now(&self) -> u64;
+    /// 32 hex digits that nobody can guess.
+    fn random(&mut self) -> Result<String, Error> {
+        random()
+    }
+    /// This process, as the owner of a claim.
+    fn owner(&mut self) -> Result<String, Error>;
+    fn is_alive(&mut self, owner: &str) -> Result<bool, Error>;
+
+    fn run(&mut self, name: &str) -> Result<Option<RunRecord>, Error>;
+    fn put_run(&mut self, run: &RunRecord) -> Result<(), Error>;
+    fn action(&mut self, id: &str) -> Result<Option<ActionRecord>, Error>;
+    fn put_action(&mut self, action: &ActionRecord) -> Result<(), Error>;
+    fn open_actions(&mut self, which: Open) -> Result<Vec<ActionRecord>, Error>;
+    /// Two at most.
+    fn ids_starting_with(&mut self, hex: &str) -> Result<Vec<String>, Error>;
+    fn payload(&mut self, action: &str, part: Part) -> Result<Option<String>, Error>;
+    fn put_payload(&mut self, action: &str, part: Part, text: &str) -> Result<(), Error>;
+    fn approval(&mut self, action: &str) -> Result<Option<Approval>, Error>;
+    fn put_approval(&mut self, action: &str, approval: &Approval) -> Result<(), Error>;
+    /// A small named value: the action under a key, a rejection, a count.
+    fn mark(&mut self, holder: &str, name: &str) -> Result<Option<String>, Error>;
+    fn put_mark(&mut self, holder: &str, name: &str, value: Option<&str>) -> Result<(), Error>;
+    /// Who paused all writes.
+    fn paused(&mut self) -> Result<Option<String>, Error>;
+    fn set_paused(&mut self, by: Option<&str>) -> Result<(), Error>;
+
+    /// Without its body.
+    fn last_receipt(&mut self) -> Result<Option<ReceiptRow>, Error>;
+    fn append(&mut self, receipt: ReceiptRow) -> Result<(), Error>;
+    fn receipts(
+        &mut self,
+        run: Option<&str>,
+        after: u64,
+        most: usize,
+    ) -> Result<Vec<ReceiptRow>, Error>;
+
+    /// Runs statements that only Postgres understands.
+    #[cfg(feature = "postgres")]
+    fn administer(&mut self, _statements: &str) -> Result<(), Error> {
+        Err(no_logins())
+    }
+}
+
+/// Which open actions to list.
+#[derive(Clone, Copy)]
+pub(super) enum Open<'a> {
+    Family(&'a str),
+    PendingIn(&'a str),
+    Digest(&'a str),
+    /// Pending, committing or unknown.
+    Unsettled,
+}
+
+/// The texts that are stored apart from an action, so that they can be erased.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Part {
+    Call,
+    Edit,
+    Result,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct ReceiptRow {
+    pub(super) seq: u64,
+    pub(super) run: String,
+    pub(super) header: String,
+    pub(super) hash: String,
+    pub(super) body: Option<String>,
+}
+
+pub(super) fn random() -> Result<String, Error> {
+    let mut bytes = [0; 16];
+    getrandom::fill(&mut bytes)
+        .map_err(|error| Error::unavailable(format!("no randomness: {error}")))?;
+    Ok(hex::encode(bytes))
+}
+
+#[cfg(feature = "postgres")]
+fn no_logins() -> Error {
+    Error::new(super::ErrorKind::Invalid, "only a Postgres journal has logins")
+}
+
+fn system_time() -> u64 {
+    millis(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())
+}

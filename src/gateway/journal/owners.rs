@@ -1,0 +1,73 @@
+//! Which processes on this machine are alive. Each holds a lock on a file of its own, which the
+//! system releases however the process ends. Unlike a process id, that cannot be reused.
+
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+pub(super) struct Owners {
+    folder: PathBuf,
+    own: Option<(String, File)>,
+}
+
+impl Owners {
+    pub(super) fn beside(journal: &Path) -> Self {
+        let mut folder = journal.as_os_str().to_owned();
+        folder.push("-owners");
+        Self { folder: folder.into(), own: None }
+    }
+
+    /// This process's name. Its file is only made when it first claims something.
+    pub(super) fn own(&mut self) -> io::Result<String> {
+        if let Some((name, _)) = &self.own {
+            return Ok(name.clone());
+        }
+        private_folder(&self.folder)?;
+        self.sweep()?;
+        let name = super::random().map_err(io::Error::other)?;
+        let file = File::create_new(self.folder.join(&name))?;
+        file.lock()?;
+        self.own = Some((name.clone(), file));
+        Ok(name)
+    }
+
+    pub(super) fn is_alive(&self, name: &str) -> io::Result<bool> {
+        if self.own.as_ref().is_some_and(|(own, _)| own == name) {
+            return Ok(true);
+        }
+        if !name.bytes().all(|b| b.is_ascii_hexdigit()) {
+            return Ok(false);
+        }
+        match File::open(self.folder.join(name)).map(|file| file.try_lock_shared()) {
+            Ok(Ok(())) => Ok(false),
+            Ok(Err(TryLockError::WouldBlock)) => Ok(true),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
+            Ok(Err(TryLockError::Error(error))) | Err(error) => Err(error),
+        }
+    }
+
+    /// Removes the files of killed processes. The journal's write lock is held, so no other
+    /// process is between making its file and locking it.
+    fn sweep(&self) -> io::Result<()> {
+        for entry in fs::read_dir(&self.folder)?.flatten() {
+            let name = entry.file_name().into_string().unwrap_or_default();
+            if name.len() == 32 && matches!(self.is_alive(&name), Ok(false)) {
+                let _ = fs::remove_file(entry.path());
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Owners {
+    fn drop(&mut self) {
+        let _ = self.own.as_ref().map(|(name, _)| fs::remove_file(self.folder.join(name)));
+    }
+}
+
+pub(super) fn private_folder(path: &Path) -> io::Result<()> {
+    let mut builder = DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder.recursive(true).create(path)
+}

@@ -1,0 +1,267 @@
+//! The journal's queries, written once for SQLite and Postgres.
+
+use std::time::Duration;
+
+use super::{Open, Part, ReceiptRow, Tx};
+use crate::gateway::Error;
+use crate::gateway::lifecycle::{ActionRecord, Approval, RunRecord, decode, encode};
+
+pub(super) const VERSION: i64 = 1;
+pub(super) const SCHEMA: &str = include_str!("schema.sql");
+
+/// One connection. Values reach it as parameters, never inside a statement's text.
+pub(super) trait Database {
+    /// Takes the one write lock, and returns the time.
+    fn begin(&mut self, synced: bool) -> Result<u64, Error>;
+    fn commit(&mut self) -> Result<(), Error>;
+    /// Returns whether the connection can still be used.
+    fn roll_back(&mut self) -> bool;
+    /// Runs a statement with `$1`-style parameters. Every column that it returns is text.
+    fn query(&mut self, sql: &'static str, parameters: &[Parameter]) -> Result<Vec<Row>, Error>;
+    fn owner(&mut self) -> Result<String, Error>;
+    fn is_alive(&mut self, owner: &str, now: u64) -> Result<bool, Error>;
+    /// Does what is due between transactions, and says when it is due again.
+    fn tend(&mut self) -> Option<Duration> {
+        None
+    }
+    #[cfg(feature = "postgres")]
+    fn administer(&mut self, _statements: &str) -> Option<Result<(), Error>> {
+        None
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Parameter<'a> {
+    Text(&'a str),
+    Integer(i64),
+}
+use Parameter::{Integer, Text};
+
+pub(super) type Row = Vec<Option<String>>;
+
+pub(super) fn newer(found: i64) -> String {
+    format!("its version is {found}, and this release reads {VERSION}; upgrade agent-boundary")
+}
+
+pub(super) struct SqlTx<'a> {
+    pub(super) database: &'a mut dyn Database,
+    pub(super) now: u64,
+}
+
+impl SqlTx<'_> {
+    fn execute(&mut self, sql: &'static str, parameters: &[Parameter]) -> Result<(), Error> {
+        self.database.query(sql, parameters).map(drop)
+    }
+
+    fn text(
+        &mut self,
+        sql: &'static str,
+        parameters: &[Parameter],
+    ) -> Result<Option<String>, Error> {
+        Ok(self.database.query(sql, parameters)?.pop().and_then(|mut row| row.pop()?))
+    }
+
+    fn actions(
+        &mut self,
+        sql: &'static str,
+        parameters: &[Parameter],
+    ) -> Result<Vec<ActionRecord>, Error> {
+        let action = |row| {
+            let [state, record] = columns(row)?.map(Option::unwrap_or_default);
+            let state = serde_json::from_value(state.into()).map_err(Error::damaged)?;
+            Ok(ActionRecord { state, ..decode(&record)? })
+        };
+        self.database.query(sql, parameters)?.into_iter().map(action).collect()
+    }
+
+    fn rows(
+        &mut self,
+        sql: &'static str,
+        parameters: &[Parameter],
+    ) -> Result<Vec<ReceiptRow>, Error> {
+        let receipt = |row| {
+            let [seq, run, header, hash, body] = columns(row)?;
+            let [seq, run, header, hash] = [seq, run, header, hash].map(Option::unwrap_or_default);
+            Ok(ReceiptRow { seq: seq.parse().map_err(Error::damaged)?, run, header, hash, body })
+        };
+        self.database.query(sql, parameters)?.into_iter().map(receipt).collect()
+    }
+}
+
+impl Tx for SqlTx<'_> {
+    fn now(&self) -> u64 {
+        self.now
+    }
+
+    fn owner(&mut self) -> Result<String, Error> {
+        self.database.owner()
+    }
+
+    fn is_alive(&mut self, owner: &str) -> Result<bool, Error> {
+        self.database.is_alive(owner, self.now)
+    }
+
+    fn run(&mut self, name: &str) -> Result<Option<RunRecord>, Error> {
+        self.text("SELECT record FROM runs WHERE name = $1", &[Text(name)])?
+            .as_deref()
+            .map(decode)
+            .transpose()
+    }
+
+    fn put_run(&mut self, run: &RunRecord) -> Result<(), Error> {
+        let sql = "INSERT INTO runs VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET record = $2";
+        self.execute(sql, &[Text(&run.name), Text(&encode(run)?)])
+    }
+
+    fn action(&mut self, id: &str) -> Result<Option<ActionRecord>, Error> {
+        Ok(self.actions("SELECT state, record FROM actions WHERE id = $1", &[Text(id)])?.pop())
+    }
+
+    fn put_action(&mut self, action: &ActionRecord) -> Result<(), Error> {
+        let sql = "INSERT INTO actions VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT (id) \
+                   DO UPDATE SET family = $2, state = $4, is_open = $5, record = $6";
+        let ActionRecord { id, family, digest, state, .. } = action;
+        let (is_open, record) = (Integer(action.is_open().into()), encode(action)?);
+        self.execute(
+            sql,
+            &[Text(id), Text(family), Text(digest), Text(state.name()), is_open, Text(&record)],
+        )
+    }
+
+    fn open_actions(&mut self, which: Open) -> Result<Vec<ActionRecord>, Error> {
+        macro_rules! open {
+            ($condition:literal) => {
+                concat!("SELECT state, record FROM actions WHERE is_open = 1 AND ", $condition)
+            };
+        }
+        match which {
+            Open::Family(family) => self.actions(open!("family = $1"), &[Text(family)]),
+            Open::PendingIn(family) => {
+                self.actions(open!("family = $1 AND state = 'pending'"), &[Text(family)])
+            }
+            Open::Digest(digest) => self.actions(open!("digest = $1"), &[Text(digest)]),
+            Open::Unsettled => {
+                self.actions(open!("state IN ('pending', 'committing', 'unknown')"), &[])
+            }
+        }
+    }
+
+    fn ids_starting_with(&mut self, hex: &str) -> Result<Vec<String>, Error> {
+        let sql = "SELECT id FROM actions WHERE id >= $1 AND id < $2 LIMIT 2";
+        let rows = self.database.query(sql, &[Text(hex), Text(&format!("{hex}g"))])?;
+        Ok(rows.into_iter().flatten().flatten().collect())
+    }
+
+    fn payload(&mut self, action: &str, part: Part) -> Result<Option<String>, Error> {
+        self.text(
+            "SELECT body FROM payloads WHERE action = $1 AND part = $2",
+            &[Text(action), name(part)],
+        )
+    }
+
+    fn put_payload(&mut self, action: &str, part: Part, text: &str) -> Result<(), Error> {
+        let sql = "INSERT INTO payloads VALUES ($1, $2, $3) ON CONFLICT (action, part) DO UPDATE SET body = $3";
+        self.execute(sql, &[Text(action), name(part), Text(text)])
+    }
+
+    fn approval(&mut self, action: &str) -> Result<Option<Approval>, Error> {
+        let record =
+            self.text("SELECT record FROM approvals WHERE action = $1", &[Text(action)])?;
+        record.as_deref().map(decode).transpose()
+    }
+
+    fn put_approval(&mut self, action: &str, approval: &Approval) -> Result<(), Error> {
+        let sql =
+            "INSERT INTO approvals VALUES ($1, $2) ON CONFLICT (action) DO UPDATE SET record = $2";
+        self.execute(sql, &[Text(action), Text(&encode(approval)?)])
+    }
+
+    fn mark(&mut self, holder: &str, name: &str) -> Result<Option<String>, Error> {
+        self.text(
+            "SELECT value FROM marks WHERE holder = $1 AND name = $2",
+            &[Text(holder), Text(name)],
+        )
+    }
+
+    fn put_mark(&mut self, holder: &str, name: &str, value: Option<&str>) -> Result<(), Error> {
+        let Some(value) = value else {
+            return self.execute(
+                "DELETE FROM marks WHERE holder = $1 AND name = $2",
+                &[Text(holder), Text(name)],
+            );
+        };
+        let sql = "INSERT INTO marks VALUES ($1, $2, $3) ON CONFLICT (holder, name) DO UPDATE SET value = $3";
+        self.execute(sql, &[Text(holder), Text(name), Text(value)])
+    }
+
+    fn paused(&mut self) -> Result<Option<String>, Error> {
+        self.text("SELECT actor FROM pauses", &[])
+    }
+
+    fn set_paused(&mut self, by: Option<&str>) -> Result<(), Error> {
+        match by {
+            Some(actor) => self.execute("INSERT INTO pauses VALUES ($1)", &[Text(actor)]),
+            None => self.execute("DELETE FROM pauses", &[]),
+        }
+    }
+
+    fn last_receipt(&mut self) -> Result<Option<ReceiptRow>, Error> {
+        let sql = "SELECT CAST(r.seq AS TEXT), run, header, hash, '' FROM receipts r ORDER BY r.seq DESC LIMIT 1";
+        Ok(self.rows(sql, &[])?.pop())
+    }
+
+    fn append(
+        &mut self,
+        ReceiptRow { seq, run, header, hash, body }: ReceiptRow,
+    ) -> Result<(), Error> {
+        let row = [
+            integer(seq),
+            Text(&run),
+            Text(&header),
+            Text(&hash),
+            Text(body.as_deref().unwrap_or_default()),
+        ];
+        self.execute("INSERT INTO receipts VALUES ($1, $2, $3, $4, $5)", &row)
+    }
+
+    fn receipts(
+        &mut self,
+        run: Option<&str>,
+        after: u64,
+        most: usize,
+    ) -> Result<Vec<ReceiptRow>, Error> {
+        macro_rules! later {
+            ($rest:literal) => {
+                concat!("SELECT CAST(r.seq AS TEXT), run, header, hash, body FROM receipts r WHERE r.seq > $1 ", $rest)
+            };
+        }
+        let (after, most) = (integer(after), integer(most as u64));
+        match run {
+            Some(run) => {
+                self.rows(later!("AND run = $2 ORDER BY r.seq LIMIT $3"), &[after, Text(run), most])
+            }
+            None => self.rows(later!("ORDER BY r.seq LIMIT $2"), &[after, most]),
+        }
+    }
+
+    #[cfg(feature = "postgres")]
+    fn administer(&mut self, statements: &str) -> Result<(), Error> {
+        self.database.administer(statements).unwrap_or_else(|| Err(super::no_logins()))
+    }
+}
+
+pub(super) fn integer(number: u64) -> Parameter<'static> {
+    Integer(number.try_into().unwrap_or(i64::MAX))
+}
+
+fn name(part: Part) -> Parameter<'static> {
+    Text(match part {
+        Part::Call => "call",
+        Part::Edit => "edit",
+        Part::Result => "result",
+    })
+}
+
+fn columns<const N: usize>(row: Row) -> Result<[Option<String>; N], Error> {
+    row.try_into().map_err(|_| Error::damaged("a table has the wrong columns"))
+}

@@ -1,0 +1,207 @@
+//! A journal in one SQLite file, for the processes of one machine.
+
+use std::fmt::Display;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
+use rusqlite::types::ValueRef;
+use rusqlite::{Connection, ErrorCode, OpenFlags, params_from_iter};
+
+use super::owners::{Owners, private_folder};
+use super::sql::{self, Database, Parameter, Row, SCHEMA, VERSION};
+use super::{Journal, system_time, worker};
+use crate::gateway::Error;
+use crate::gateway::run::lock;
+use crate::harness::path_walk::locate;
+
+/// "AgBd" in the file's header marks it as ours.
+const APPLICATION_ID: i64 = 0x4167_4264;
+
+impl Journal {
+    /// A journal in this SQLite file, which is created with mode 0600 if it is not there. Processes
+    /// on one machine can share it; a network file system will not do.
+    pub fn sqlite(path: impl AsRef<Path>) -> Self {
+        let path = std::path::absolute(&path).unwrap_or_else(|_| path.as_ref().into());
+        worker::journal(Box::new(move |timing| Ok(Box::new(Sqlite::open(&path, timing.patience)?))))
+    }
+}
+
+struct Sqlite {
+    connection: Connection,
+    path: PathBuf,
+    identity: (u64, u64),
+    owners: Owners,
+    patience: Duration,
+    synced: bool,
+}
+
+impl Sqlite {
+    fn open(given: &Path, patience: Duration) -> Result<Self, Error> {
+        let unusable = |error: io::Error| failure(given, error);
+        // Resolved, so that every name of the file has the same owners.
+        let path = locate(given).map_err(unusable)?.target;
+        create(&path).map_err(unusable)?;
+        let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+        let connection =
+            Connection::open_with_flags(&path, flags).map_err(|e| failure(given, e))?;
+        let (identity, owners) = (identity(&path).map_err(unusable)?, Owners::beside(&path));
+        let mut journal = Self { connection, path, identity, owners, patience, synced: true };
+        journal.set_up()?;
+        Ok(journal)
+    }
+
+    fn set_up(&mut self) -> Result<(), Error> {
+        self.connection.set_prepared_statement_cache_capacity(64);
+        self.patiently(|c| c.busy_timeout(Duration::ZERO))?;
+        // Until the file is known to be ours, even closing it must not write.
+        self.patiently(|c| c.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true))?;
+        let empty = self.is_empty()?;
+        self.patiently(|c| c.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false))?;
+        self.patiently(|c| c.execute_batch("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON"))?;
+        let mode: String =
+            self.patiently(|c| c.query_row("PRAGMA journal_mode = WAL", [], |row| row.get(0)))?;
+        if mode != "wal" {
+            return Err(failure(&self.path, "its file system cannot hold a write-ahead log"));
+        }
+        if empty {
+            self.patiently(|c| c.execute_batch("BEGIN IMMEDIATE"))?;
+            // Another process may have been first.
+            if self.is_empty()? {
+                let stamp = format!(
+                    "PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {VERSION}"
+                );
+                self.patiently(|c| c.execute_batch(SCHEMA).and_then(|()| c.execute_batch(&stamp)))?;
+            }
+            self.commit()?;
+        }
+        Ok(())
+    }
+
+    /// Whether the file has nothing in it yet. It is an error if it is not a journal that we read.
+    fn is_empty(&self) -> Result<bool, Error> {
+        let sql = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema) \
+                   FROM pragma_application_id, pragma_user_version";
+        match self.patiently(|c| c.query_row(sql, [], |row| <(i64, i64, i64)>::try_from(row)))? {
+            (0, 0, 0) => Ok(true),
+            (APPLICATION_ID, VERSION, _) => Ok(false),
+            (APPLICATION_ID, version, _) => Err(failure(&self.path, sql::newer(version))),
+            _ => Err(failure(&self.path, "it is another program's database; name another file")),
+        }
+    }
+
+    /// SQLite's own waiting backs off to 100 ms, which lets busy processes starve the others.
+    fn patiently<T>(&self, step: impl Fn(&Connection) -> rusqlite::Result<T>) -> Result<T, Error> {
+        let since = Instant::now();
+        loop {
+            match step(&self.connection) {
+                Err(error) if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) => {
+                    if since.elapsed() >= self.patience {
+                        return Err(failure(
+                            &self.path,
+                            format!("it stayed locked for {:?}", self.patience),
+                        ));
+                    }
+                    std::thread::sleep(
+                        (since.elapsed() / 4)
+                            .clamp(Duration::from_micros(50), Duration::from_millis(1)),
+                    );
+                }
+                done => return done.map_err(|error| failure(&self.path, error)),
+            }
+        }
+    }
+
+    fn run(&self, sql: &str) -> Result<(), Error> {
+        self.patiently(|c| c.prepare_cached(sql)?.execute([])).map(drop)
+    }
+}
+
+impl Database for Sqlite {
+    fn begin(&mut self, synced: bool) -> Result<u64, Error> {
+        // SQLite would go on writing to a deleted file, which nobody else can see.
+        if identity(&self.path).ok() != Some(self.identity) {
+            return Err(failure(&self.path, "it was removed or replaced while in use"));
+        }
+        if synced != self.synced {
+            let pragma =
+                if synced { "PRAGMA synchronous = FULL" } else { "PRAGMA synchronous = NORMAL" };
+            self.patiently(|c| c.execute_batch(pragma))?;
+            self.synced = synced;
+        }
+        self.run("BEGIN IMMEDIATE")?;
+        // A newer release may have migrated the file since it was opened.
+        match self.patiently(|c| {
+            c.prepare_cached("PRAGMA user_version")?.query_row([], |row| row.get(0))
+        })? {
+            VERSION => Ok(system_time()),
+            version => Err(failure(&self.path, sql::newer(version))),
+        }
+    }
+
+    fn commit(&mut self) -> Result<(), Error> {
+        self.run("COMMIT")
+    }
+
+    fn roll_back(&mut self) -> bool {
+        self.connection.is_autocommit() || self.run("ROLLBACK").is_ok()
+    }
+
+    fn query(&mut self, sql: &'static str, parameters: &[Parameter]) -> Result<Vec<Row>, Error> {
+        // SQLite numbers `$1`, `$2` by first appearance, so each statement names them in order.
+        let bound = || {
+            params_from_iter(parameters.iter().map(|parameter| match *parameter {
+                Parameter::Text(text) => ValueRef::Text(text.as_bytes()),
+                Parameter::Integer(number) => ValueRef::Integer(number),
+            }))
+        };
+        self.patiently(|c| {
+            let mut statement = c.prepare_cached(sql)?;
+            let columns = statement.column_count();
+            statement
+                .query_map(bound(), |row| (0..columns).map(|column| row.get(column)).collect())?
+                .collect()
+        })
+    }
+
+    fn owner(&mut self) -> Result<String, Error> {
+        self.owners.own().map_err(|error| failure(&self.path, error))
+    }
+
+    fn is_alive(&mut self, owner: &str, _: u64) -> Result<bool, Error> {
+        self.owners.is_alive(owner).map_err(|error| failure(&self.path, error))
+    }
+}
+
+fn failure(path: &Path, cause: impl Display) -> Error {
+    Error::unavailable(format!("{}: {cause}", path.display()))
+}
+
+fn create(path: &Path) -> io::Result<()> {
+    // Closing a file drops the whole process's locks on it, so no other thread may have any yet.
+    static CREATING: Mutex<()> = Mutex::new(());
+    let _alone = lock(&CREATING);
+    path.parent().map_or(Ok(()), private_folder)?;
+    let mut options = File::options();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    match options.write(true).create_new(true).open(path) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
+        created => created.map(drop),
+    }
+}
+
+#[cfg(unix)]
+fn identity(path: &Path) -> io::Result<(u64, u64)> {
+    use std::os::unix::fs::MetadataExt;
+    fs::metadata(path).map(|file| (file.dev(), file.ino()))
+}
+
+/// Windows lets nobody remove an open database.
+#[cfg(not(unix))]
+fn identity(path: &Path) -> io::Result<(u64, u64)> {
+    fs::metadata(path).map(|_| (0, 0))
+}

@@ -1,0 +1,139 @@
+//! The work before a transaction: the rules' verdict on a call, its hashes and its key.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::error::check_name;
+use super::journal::Care;
+use super::lifecycle::{Key, Stored, Submission, Why};
+use super::{Gateway, Principal, Request, Tool, digest, millis, tool};
+use crate::harness::{Call, Decision};
+
+/// What the rules say about a call now. Rules are the user's code, so no lock is held for them.
+#[derive(Clone, Debug)]
+pub(super) struct Judged {
+    /// The call as the tool would get it.
+    pub(super) call: Call,
+    pub(super) stored: Stored,
+    pub(super) tool: Tool,
+    pub(super) deny: Option<Why>,
+    pub(super) asks: Vec<Why>,
+    pub(super) malformed: bool,
+    pub(super) digest: String,
+    /// The hash of tool and arguments alone, which business keys and rejections compare.
+    pub(super) content: String,
+    /// The hash of all that would run.
+    pub(super) exact: String,
+    /// The `exact` of the stored call that this is a verdict on.
+    pub(super) basis: String,
+    pub(super) expire: u64,
+    pub(super) max_repeats: u32,
+}
+
+impl Gateway {
+    pub(super) fn judge(&self, call: Call, scope: &str, principal: &Principal) -> Judged {
+        let settings = &self.settings;
+        let tool = settings.tools.get(call.name()).cloned().unwrap_or_default();
+        let ruling = settings.boundary.evaluate(call.with_fact("principal", json!(principal)));
+        let stored = match Stored::of(&ruling.call) {
+            Ok(stored) => stored,
+            Err(flaw) => {
+                return self.judge(Call::malformed(ruling.call.name(), &flaw), scope, principal);
+            }
+        };
+        let (call, objections) = (ruling.call, ruling.objections);
+        let said =
+            |decision| objections.iter().filter(move |o| o.decision() == decision).map(Why::from);
+        let reduced = match &call.intent.flaw {
+            // Unreadable arguments must not pass for the same call with none.
+            Some(flaw) => Some(Value::from(flaw.as_str()).to_string()),
+            None if tool.ignore.is_empty() => None,
+            None => digest::canonical(&without(call.args(), &tool.ignore)).ok(),
+        };
+        let compared = reduced.as_ref().unwrap_or(&stored.args);
+        let exact = stored.exact();
+        Judged {
+            deny: said(Decision::Deny).next(),
+            asks: said(Decision::Ask).collect(),
+            malformed: call.intent.flaw.is_some(),
+            digest: digest::digest(
+                scope,
+                &principal.name,
+                call.name(),
+                stored.cwd.as_deref(),
+                compared,
+            ),
+            content: digest::of(&[call.name().into()], compared),
+            basis: exact.clone(),
+            exact,
+            expire: millis(settings.expire),
+            max_repeats: settings.boundary.max_repeats,
+            call,
+            stored,
+            tool,
+        }
+    }
+}
+
+impl Judged {
+    /// A step with this verdict is synced if it can ask a person or let an effect begin.
+    pub(super) fn care(&self) -> Care {
+        let only_claims = self.tool.reads || self.tool.fenced && self.deny.is_none();
+        if only_claims && self.asks.is_empty() { Care::Lazy } else { Care::Synced }
+    }
+
+    /// Gives the call its key: the caller's, the tool's, a minted one or its place in the run.
+    pub(super) fn keyed(mut self, request: &Request, turn: u64, position: usize) -> Submission {
+        let default = if request.minted { Key::Minted } else { Key::Turn(turn, position) };
+        let business = match &request.key {
+            _ if self.malformed => Ok(None),
+            Some(key) => {
+                check_name("a business key", key).map(|()| Some(key.clone())).map_err(|e| e.message)
+            }
+            None => self.business_key(),
+        };
+        let misplaced = request.parent.is_some_and(|parent| parent >= position);
+        let key = match business {
+            Ok(_) if misplaced => Err("its parent must come earlier in the same batch".into()),
+            Ok(key) => Ok(key.map(Key::Business)),
+            Err(why) => Err(why),
+        };
+        let key = key.unwrap_or_else(|why| {
+            self.deny.get_or_insert(Why::new("key", why));
+            None
+        });
+        Submission { key: key.unwrap_or(default), parent: request.parent, judged: Arc::new(self) }
+    }
+
+    fn business_key(&self) -> Result<Option<String>, String> {
+        let mut parts = vec![Value::from(self.call.name())];
+        for pointer in &self.tool.key {
+            // A model may write 7, 7.0 or " 7" for one order, and that must be one key.
+            let part = match self.call.args().pointer(pointer) {
+                Some(Value::String(text)) => text.trim().to_owned(),
+                Some(Value::Number(n)) if n.is_f64() => n.as_f64().unwrap_or_default().to_string(),
+                Some(Value::Null) | None => String::new(),
+                Some(other) => digest::canonical(other)?,
+            };
+            if part.is_empty() {
+                let name = pointer.trim_start_matches('/');
+                return Err(format!("argument `{name}` is missing, and says which action this is"));
+            }
+            parts.push(part.into());
+        }
+        // Hashed, since a key is passed on and shown, and may be made of secrets.
+        Ok((!self.tool.key.is_empty()).then(|| digest::of(&parts, "null")))
+    }
+}
+
+fn without(args: &Value, ignored: &[String]) -> Value {
+    let mut args = args.clone();
+    for (holder, name) in ignored.iter().filter_map(|pointer| pointer.rsplit_once('/')) {
+        let name = name.replace("~1", "/").replace("~0", "~");
+        tool::visit(&mut args, holder, &mut |holder| {
+            holder.as_object_mut().map(|fields| fields.remove(&name));
+        });
+    }
+    args
+}

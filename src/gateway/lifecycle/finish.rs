@@ -1,0 +1,91 @@
+//! The ends of an attempt: its tool's result, or its caller giving up.
+
+use super::{Lifecycle, Note, State, stopped};
+use crate::gateway::journal::{Open, Part};
+use crate::gateway::{Error, Stopped};
+
+/// How a tool ended.
+#[derive(Clone, Debug)]
+pub(in crate::gateway) enum End {
+    /// With its result as JSON, unless that cannot be stored.
+    Succeeded(Option<String>),
+    Errored(String),
+    Unknown(String),
+}
+
+impl Lifecycle<'_> {
+    /// Records how a tool ended. If the attempt had been stopped before it committed, says how.
+    /// Repeating this step changes nothing.
+    pub(in crate::gateway) fn finish(
+        &mut self,
+        id: &str,
+        attempt: &str,
+        end: &End,
+    ) -> Result<Option<Stopped>, Error> {
+        let mut action = self.stored(id)?;
+        if action.state == State::Claimed {
+            self.refresh(&mut action)?;
+        }
+        let dispatched = action.dispatched.as_deref() == Some(attempt);
+        let (state, why) = match end {
+            End::Succeeded(_) => (State::Succeeded, ""),
+            End::Errored(why) => (State::Errored, why.as_str()),
+            End::Unknown(why) => (State::Unknown, why.as_str()),
+        };
+        // A late success also overrules a wrong "absent", as long as nothing was dispatched since.
+        let settles = action.state == State::Unknown && state != State::Unknown
+            || action.state.is_before_commit() && state == State::Succeeded;
+        if action.is_claimed_by(attempt) || dispatched && settles {
+            self.enter(&mut action, state, Note::why(why))?;
+        } else if !dispatched || action.state != state {
+            self.receipt(
+                "late_result",
+                &action,
+                Note::why(format!("an attempt ended as {state}")),
+            )?;
+            return Ok(Some(stopped(&action)));
+        }
+        if let End::Succeeded(Some(result)) = end {
+            self.tx.put_payload(id, Part::Result, result)?;
+        }
+        Ok(None)
+    }
+
+    /// Gives up an attempt, which may never have heard that it got its claim. `started` says
+    /// whether its tool was ever allowed to have an effect.
+    pub(in crate::gateway) fn abandon(
+        &mut self,
+        family: &str,
+        attempt: &str,
+        started: bool,
+        timed_out: bool,
+    ) -> Result<Option<Stopped>, Error> {
+        let open = self.tx.open_actions(Open::Family(family))?;
+        let lapsed =
+            |dispatched: &Option<String>| !started && dispatched.as_deref() == Some(attempt);
+        let mine = open.into_iter().find(|action| {
+            action.is_claimed_by(attempt)
+                || action.state == State::Unknown && lapsed(&action.dispatched)
+        });
+        let Some(mut action) = mine else { return Ok(None) };
+        if lapsed(&action.dispatched) {
+            action.dispatched = None;
+        }
+        let (state, why) = match (started && action.state == State::Committing, timed_out) {
+            (true, true) => (State::Unknown, "it timed out after its effect could begin"),
+            (true, false) => {
+                (State::Unknown, "its caller stopped waiting after its effect could begin")
+            }
+            (false, true) => (State::TimedOut, "it timed out"),
+            (false, false) => (State::Ready, "its caller gave it up before any effect"),
+        };
+        self.enter(&mut action, state, Note::why(why))?;
+        Ok(Some(stopped(&action)))
+    }
+
+    /// Closes a minted action, so that the next equal call is a new one.
+    pub(in crate::gateway) fn delivered(&mut self, id: &str) -> Result<(), Error> {
+        let mut action = self.stored(id)?;
+        if std::mem::take(&mut action.undelivered) { self.tx.put_action(&action) } else { Ok(()) }
+    }
+}

@@ -1,0 +1,285 @@
+//! From a request to an action: the one that its key names, an equal open one, or a new one.
+
+use std::sync::Arc;
+
+use super::records::KeyKind;
+use super::{ActionRecord, Lifecycle, Note, RunRecord, State, Why, decode, encode};
+use crate::gateway::journal::{Open, Part};
+use crate::gateway::judge::Judged;
+use crate::gateway::{Error, Stopped, StoppedKind};
+
+#[derive(Clone, Debug)]
+pub(in crate::gateway) enum Key {
+    Turn(u64, usize),
+    Business(String),
+    Minted,
+}
+
+#[derive(Clone, Debug)]
+pub(in crate::gateway) struct Submission {
+    pub key: Key,
+    pub parent: Option<usize>,
+    pub judged: Arc<Judged>,
+}
+
+/// A request's action and its state, or why it has none.
+pub(in crate::gateway) type Placed = Result<(String, State), Stopped>;
+
+impl Lifecycle<'_> {
+    /// Registers a batch at once, so that no sibling can slip out ahead of a hold.
+    pub(in crate::gateway) fn submit(
+        &mut self,
+        run: &str,
+        batch: &[Submission],
+    ) -> Result<Vec<Placed>, Error> {
+        let run = self.run(run)?;
+        let mut placed: Vec<Result<String, Stopped>> = Vec::new();
+        for submission in batch {
+            let id = match submission.parent.and_then(|position| placed.get(position)) {
+                Some(Err(stopped)) => Err(stopped.clone()),
+                parent => {
+                    let parent =
+                        parent.and_then(|parent| parent.clone().ok()).or(run.under.clone());
+                    let siblings: Vec<_> = placed.iter().flatten().map(String::as_str).collect();
+                    self.place(&run, submission, parent, &siblings)?
+                }
+            };
+            placed.push(id);
+        }
+        let mut settle = |id: String| {
+            let mut action = self.current(&id)?;
+            if action.state == State::Ready && action.run == run.name {
+                self.hold_if_blocked(&run, &mut action)?;
+            }
+            Ok((id, action.state))
+        };
+        placed
+            .into_iter()
+            .map(|id| id.map_or_else(|stop| Ok(Err(stop)), |id| settle(id).map(Ok)))
+            .collect()
+    }
+
+    pub(in crate::gateway) fn place(
+        &mut self,
+        run: &RunRecord,
+        Submission { key, judged, .. }: &Submission,
+        parent: Option<String>,
+        siblings: &[&str],
+    ) -> Result<Result<String, Stopped>, Error> {
+        let (kind, name) = match key {
+            Key::Turn(turn, position) => {
+                (KeyKind::Turn, format!("{}-{turn}-{position}", run.nonce))
+            }
+            Key::Business(name) => (KeyKind::Business, name.clone()),
+            Key::Minted => (KeyKind::Minted, self.tx.random()?),
+        };
+        let business = kind == KeyKind::Business;
+        let keys = if business { "business keys" } else { "turn keys" };
+        if let Some(id) = self.tx.mark(keys, &name)? {
+            let action = self.current(&id)?;
+            // A business key guards an effect. A try that had none leaves it free for the next.
+            if !(business && action.state.ended_without_effect()) {
+                let same = if business {
+                    action.content == judged.content
+                } else {
+                    action.digest == judged.digest
+                };
+                return if same {
+                    self.join(run, action, judged)
+                } else {
+                    self.conflict(run, action, judged)
+                };
+            }
+        }
+        let id = match self.equal_open_action(kind, judged, siblings)? {
+            Some(action) => self.join(run, action, judged)?,
+            None => Ok(self.create(run, kind, &name, parent, judged)?),
+        };
+        if let Ok(id) = &id
+            && kind != KeyKind::Minted
+        {
+            self.tx.put_mark(keys, &name, Some(id))?;
+        }
+        Ok(id)
+    }
+
+    fn equal_open_action(
+        &mut self,
+        kind: KeyKind,
+        judged: &Judged,
+        siblings: &[&str],
+    ) -> Result<Option<ActionRecord>, Error> {
+        if kind == KeyKind::Business {
+            return Ok(None);
+        }
+        for listed in self.tx.open_actions(Open::Digest(&judged.digest))? {
+            let action = self.current(&listed.id)?;
+            // A model that is told "unknown" tends to try again, under a new turn.
+            let unsettled = action.state == State::Unknown
+                || action.state.is_unclaimed() && action.dispatched.is_some();
+            let reading = action.reads && action.state == State::Claimed;
+            let joins = unsettled || kind == KeyKind::Minted && action.is_open() && !reading;
+            if joins && !siblings.contains(&action.id.as_str()) {
+                return Ok(Some(action));
+            }
+        }
+        Ok(None)
+    }
+
+    fn join(
+        &mut self,
+        run: &RunRecord,
+        mut action: ActionRecord,
+        judged: &Judged,
+    ) -> Result<Result<String, Stopped>, Error> {
+        if action.run == run.name {
+            self.apply(run, &mut action, judged)?;
+            return Ok(Ok(action.id));
+        }
+        if let Some(why) = self.unauthorised(run, judged)? {
+            return self.refuse(run, &action, StoppedKind::Denied, why).map(Err);
+        }
+        let mut family = self.run(&run.family)?;
+        if action.state.is_unclaimed()
+            && action.family != run.family
+            && !family.joined.contains(&action.id)
+        {
+            family.joined.push(action.id.clone());
+            self.tx.put_run(&family)?;
+        }
+        Ok(Ok(action.id))
+    }
+
+    fn conflict(
+        &mut self,
+        run: &RunRecord,
+        mut action: ActionRecord,
+        judged: &Judged,
+    ) -> Result<Result<String, Stopped>, Error> {
+        let why = format!("its key already belongs to a different call, which is {}", action.state);
+        // The receipt is about the refused call, and masks what is secret in that.
+        (action.tool, action.digest) = (judged.stored.tool.clone(), judged.digest.clone());
+        action.secret.clone_from(&judged.tool.secret);
+        let call = Some(&judged.stored);
+        let note =
+            Note { call, run: Some(&run.name), ..Note::by(&run.principal.name, why.clone()) };
+        self.receipt("conflict", &action, note)?;
+        Ok(Err(Stopped::new(StoppedKind::Conflict, &action.id, why)))
+    }
+
+    /// Turns one run away from another's action, which stays as it is.
+    pub(super) fn refuse(
+        &mut self,
+        run: &RunRecord,
+        action: &ActionRecord,
+        kind: StoppedKind,
+        why: Why,
+    ) -> Result<Stopped, Error> {
+        let note = Note { run: Some(&run.name), ..Note::by(&run.principal.name, why.clone()) };
+        self.receipt("refused", action, note)?;
+        Ok(Stopped::new(kind, &action.id, why))
+    }
+
+    fn create(
+        &mut self,
+        run: &RunRecord,
+        key_kind: KeyKind,
+        key: &str,
+        parent: Option<String>,
+        judged: &Judged,
+    ) -> Result<String, Error> {
+        let mut id = self.tx.random()?;
+        id.truncate(16);
+        let mut action = ActionRecord {
+            id,
+            state: State::Ready,
+            key: key.into(),
+            key_kind,
+            run: run.name.clone(),
+            family: run.family.clone(),
+            requester: run.principal.name.clone(),
+            parent,
+            tool: judged.stored.tool.clone(),
+            digest: judged.digest.clone(),
+            content: judged.content.clone(),
+            exact: judged.exact.clone(),
+            edited: false,
+            reads: judged.tool.reads,
+            secret: judged.tool.secret.clone(),
+            approver_role: judged.tool.approver.clone(),
+            asks: Vec::new(),
+            why: Why::default(),
+            malformed: judged.malformed,
+            stuck: None,
+            submitted: self.now,
+            expire_after: judged.expire,
+            expires: None,
+            claim: None,
+            dispatched: None,
+            undelivered: false,
+        };
+        self.tx.put_payload(&action.id, Part::Call, &judged.stored.encode()?)?;
+        let request = Note { call: Some(&judged.stored), ..Note::by(&run.principal.name, "") };
+        self.receipt("requested", &action, request)?;
+
+        // Before anything is charged or asked: its run or its parent may be over.
+        self.refresh(&mut action)?;
+        if action.state != State::Ready {
+            return Ok(action.id);
+        }
+        let repeats = format!("refusals in {}", run.family);
+        let earlier = self.tx.mark(&repeats, &action.content)?.and_then(|n| n.parse::<u32>().ok());
+        let refusal = match (self.forbidden(run, judged)?, self.rejection(&action)?) {
+            (Some(why), _) => Some((State::Denied, why)),
+            (_, Some(why)) => Some((State::Rejected, why)),
+            _ => self.charge(&run.name)?.map(|why| (State::Denied, why)),
+        };
+        if let Some((state, why)) = refusal {
+            let times = earlier.unwrap_or_default().saturating_add(1);
+            self.tx.put_mark(&repeats, &action.content, Some(&times.to_string()))?;
+            action.stuck = Some(times).filter(|times| *times >= judged.max_repeats);
+            self.enter(&mut action, state, Note::why(why))?;
+            return Ok(action.id);
+        }
+        if earlier.is_some() {
+            self.tx.put_mark(&repeats, &action.content, None)?;
+        }
+        self.apply(run, &mut action, judged)?;
+        if action.state == State::Ready {
+            self.tx.put_action(&action)?;
+        }
+        Ok(action.id)
+    }
+
+    /// A person's no to this call, anywhere in its family or under its business key.
+    pub(super) fn rejection(&mut self, action: &ActionRecord) -> Result<Option<Why>, Error> {
+        for holder in rejection_holders(action, &action.family) {
+            if let Some(why) = self.tx.mark(&holder, &action.content)? {
+                return decode(&why).map(Some);
+            }
+        }
+        Ok(None)
+    }
+
+    pub(super) fn remember_rejection(
+        &mut self,
+        action: &ActionRecord,
+        family: &str,
+    ) -> Result<(), Error> {
+        let why = encode(&action.why)?;
+        rejection_holders(action, family)
+            .try_for_each(|h| self.tx.put_mark(&h, &action.content, Some(&why)))?;
+        // The no itself was the first refusal.
+        let repeats = format!("refusals in {family}");
+        match self.tx.mark(&repeats, &action.content)? {
+            None => self.tx.put_mark(&repeats, &action.content, Some("1")),
+            Some(_) => Ok(()),
+        }
+    }
+}
+
+fn rejection_holders(action: &ActionRecord, family: &str) -> impl Iterator<Item = String> + use<> {
+    let key =
+        (action.key_kind == KeyKind::Business).then(|| format!("rejections under {}", action.key));
+    [format!("rejections in {family}")].into_iter().chain(key)
+}

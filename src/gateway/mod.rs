@@ -1,0 +1,165 @@
+//! The durable gateway: no means no, stop means stop, and nothing happens twice.
+//!
+//! A [`Gateway`] puts a [`Journal`] behind a [`Boundary`]. Open a [`Run`] on it and call tools
+//! through that, as you would through the boundary. `docs/lifecycle.md` says what holds.
+
+mod action;
+mod answers;
+mod digest;
+mod dispatch;
+mod error;
+mod journal;
+mod judge;
+mod lifecycle;
+mod principal;
+mod receipts;
+mod reconcile;
+mod reply;
+mod request;
+mod run;
+mod stopped;
+mod ticket;
+mod tool;
+
+use std::any::{Any, type_name};
+use std::collections::BTreeMap;
+use std::fmt::{self, Display};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use action::{Action, Commit, Output};
+pub use answers::Entry;
+pub use error::{Error, ErrorKind};
+pub use journal::Journal;
+#[cfg(feature = "postgres")]
+pub use journal::Login;
+pub use lifecycle::State;
+pub use principal::Principal;
+pub use receipts::{Head, Receipt};
+pub use reconcile::Finding;
+pub use reply::Reply;
+pub use request::Request;
+pub use run::{Barrier, Handover, Run, RunOptions};
+pub use stopped::{Stopped, StoppedKind};
+pub use ticket::{Outcome, Ticket};
+pub use tool::Tool;
+
+use crate::harness::Boundary;
+use journal::Care;
+use lifecycle::Lifecycle;
+use reconcile::Reconciler;
+
+/// A boundary whose decisions, approvals and results outlive the process. Clones are cheap.
+#[derive(Clone)]
+pub struct Gateway {
+    journal: Journal,
+    settings: Arc<Settings>,
+}
+
+#[derive(Clone)]
+struct Settings {
+    boundary: Boundary,
+    tools: BTreeMap<String, Tool>,
+    policy: Arc<str>,
+    expire: Duration,
+    ambiguous: Vec<Arc<Classifier>>,
+    reconciler: Option<Reconciler>,
+    approver: Principal,
+}
+
+/// Whether an error is ambiguous, or `None` if it is of another type.
+type Classifier = dyn Fn(&dyn Any) -> Option<bool> + Send + Sync;
+
+impl Gateway {
+    /// A gateway with this boundary's rules and approver. Every tool counts as a write until
+    /// [`tool`](Self::tool) says otherwise.
+    ///
+    /// Answers now go through [`approve`](Self::approve) and [`reject`](Self::reject). The
+    /// boundary's in-memory approvals and counts are not used.
+    pub fn new(boundary: Boundary, journal: Journal) -> Self {
+        let names: Vec<_> = boundary.rules.names().into_iter().collect();
+        let settings = Settings {
+            policy: digest::sha256(names.join("\n")).into(),
+            boundary,
+            tools: BTreeMap::new(),
+            expire: Duration::from_secs(24 * 60 * 60),
+            ambiguous: Vec::new(),
+            reconciler: None,
+            approver: Principal::system_user(),
+        };
+        Self { journal, settings: Arc::new(settings) }
+    }
+
+    /// Says how one tool behaves.
+    #[must_use]
+    pub fn tool(self, name: &str, tool: Tool) -> Self {
+        self.set(|settings| _ = settings.tools.insert(name.into(), tool))
+    }
+
+    /// Sets the text whose hash each receipt carries: a policy file, or your code's revision.
+    /// A closure cannot be hashed, so the default is the rules' names.
+    #[must_use]
+    pub fn policy_text(self, text: &str) -> Self {
+        self.set(|settings| settings.policy = digest::sha256(text).into())
+    }
+
+    /// Sets how long a request waits for an answer, and an approval for its use. A day by default.
+    #[must_use]
+    pub fn expire(self, after: Duration) -> Self {
+        self.set(|settings| settings.expire = after)
+    }
+
+    /// Names the person behind the boundary's approver. The default is the system's user.
+    #[must_use]
+    pub fn approver_name(self, approver: impl Into<Principal>) -> Self {
+        self.set(|settings| settings.approver = approver.into())
+    }
+
+    /// Says which of a tool's errors leave its effect in doubt, as a network timeout does.
+    ///
+    /// Give one closure per error type. Once there is one, an error of a type that has none counts
+    /// as ambiguous, and so does one on which the closure panics.
+    #[must_use]
+    pub fn ambiguous<E: 'static>(self, test: impl Fn(&E) -> bool + Send + Sync + 'static) -> Self {
+        let classify = move |error: &dyn Any| error.downcast_ref().map(&test);
+        self.set(|settings| settings.ambiguous.push(Arc::new(classify)))
+    }
+
+    /// Why this error leaves the effect in doubt, if it does.
+    fn doubt<E: Display + 'static>(&self, error: &E) -> Option<String> {
+        let classifiers = &self.settings.ambiguous;
+        let classify = AssertUnwindSafe(|| classifiers.iter().find_map(|classify| classify(error)));
+        match catch_unwind(classify).unwrap_or(Some(true)) {
+            Some(ambiguous) => ambiguous.then(|| format!("{error:#}")),
+            None if classifiers.is_empty() => None,
+            None => Some(format!("{error:#} (no `ambiguous` closure takes {})", type_name::<E>())),
+        }
+    }
+
+    fn set(mut self, change: impl FnOnce(&mut Settings)) -> Self {
+        change(Arc::make_mut(&mut self.settings));
+        self
+    }
+
+    /// Runs one step of the lifecycle as a transaction. It is queued at once.
+    fn step<T: Send + 'static>(
+        &self,
+        care: Care,
+        step: impl Fn(&mut Lifecycle) -> Result<T, Error> + Send + 'static,
+    ) -> Reply<T> {
+        let policy = self.settings.policy.clone();
+        self.journal.transact(care, move |tx| step(&mut Lifecycle::new(tx, &policy)))
+    }
+}
+
+impl fmt::Debug for Gateway {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Gateway").field("boundary", &self.settings.boundary).finish_non_exhaustive()
+    }
+}
+
+fn millis(duration: Duration) -> u64 {
+    // Capped so that a time plus a duration fits any journal's integers.
+    duration.as_millis().min(1 << 52) as u64
+}

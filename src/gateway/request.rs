@@ -1,0 +1,45 @@
+//! A call, and the key that says which intent it is.
+
+use crate::harness::Call;
+
+/// A call on its way into the gateway. A plain [`Call`] converts into one with the default key.
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub(super) call: Call,
+    pub(super) key: Option<String>,
+    pub(super) minted: bool,
+    pub(super) parent: Option<usize>,
+}
+
+impl Request {
+    /// A request whose key is the tool's business key, or else its run, turn and position.
+    pub fn new(call: Call) -> Self {
+        Self { call, key: None, minted: false, parent: None }
+    }
+
+    /// Names the intent, such as `refund-ticket-7`: one effect per key, across runs and machines.
+    #[must_use]
+    pub fn key(self, business_key: impl Into<String>) -> Self {
+        Self { key: Some(business_key.into()), ..self }
+    }
+
+    /// For a front end that sees no turns. The call joins the scope's open action with its digest,
+    /// and is a new action once that one's result was [`delivered`](super::Run::delivered).
+    #[must_use]
+    pub fn minted(self) -> Self {
+        Self { minted: true, ..self }
+    }
+
+    /// Makes it part of the call at this earlier position of its batch. It waits while that one is
+    /// pending, and ends with it if that is rejected, denied, cancelled or expired.
+    #[must_use]
+    pub fn child_of(self, position: usize) -> Self {
+        Self { parent: Some(position), ..self }
+    }
+}
+
+impl From<Call> for Request {
+    fn from(call: Call) -> Self {
+        Self::new(call)
+    }
+}

@@ -1,0 +1,329 @@
+//! A run: one principal's piece of work, through which its calls go.
+
+use std::collections::HashMap;
+use std::fmt::Display;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use futures_timer::Delay;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::error::check_name;
+use super::journal::Care;
+use super::judge::Judged;
+use super::lifecycle::{RunRecord, Submission};
+use super::reply::block_on;
+use super::{Action, Gateway, Outcome, Principal, Reply, Request, State, Stopped, Ticket};
+use crate::harness::boundary::Intent;
+use crate::harness::{Call, Objection};
+
+/// How often a waiting call looks at the journal, in which another process may have answered.
+pub(super) const POLL: Duration = Duration::from_millis(50);
+
+/// What a pending approval holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Barrier {
+    /// Every write of the run, its parents and their children.
+    #[default]
+    RunWide,
+    /// Only the call that needs it.
+    PerAction,
+}
+
+/// A run's name and settings. A plain name converts into the defaults.
+#[derive(Clone, Debug)]
+pub struct RunOptions {
+    pub(super) name: String,
+    pub(super) scope: String,
+    pub(super) barrier: Barrier,
+    pub(super) read_only: bool,
+    pub(super) max_calls: Option<u64>,
+    pub(super) timeout: Option<Duration>,
+}
+
+impl RunOptions {
+    /// The defaults, for a run of this name.
+    pub fn new(name: impl Into<String>) -> Self {
+        let (scope, barrier) = Default::default();
+        Self { name: name.into(), scope, barrier, read_only: false, max_calls: None, timeout: None }
+    }
+
+    /// Names what outlives the run and owns its open actions. A child has its parent's.
+    #[must_use]
+    pub fn scope(self, scope: impl Into<String>) -> Self {
+        Self { scope: scope.into(), ..self }
+    }
+
+    /// Sets what a pending approval holds. A child has its parent's.
+    #[must_use]
+    pub fn barrier(self, barrier: Barrier) -> Self {
+        Self { barrier, ..self }
+    }
+
+    /// Denies every write, in its children too. Resuming the run does not lift this.
+    #[must_use]
+    pub fn read_only(self) -> Self {
+        Self { read_only: true, ..self }
+    }
+
+    /// Limits its calls and its children's. Replays, retries and refused calls do not count.
+    #[must_use]
+    pub fn max_calls(self, calls: u64) -> Self {
+        Self { max_calls: Some(calls), ..self }
+    }
+
+    /// Limits its time and its children's, counted from when it was first opened.
+    #[must_use]
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout: Some(timeout), ..self }
+    }
+}
+
+impl From<&str> for RunOptions {
+    fn from(name: &str) -> Self {
+        Self::new(name)
+    }
+}
+
+impl From<String> for RunOptions {
+    fn from(name: String) -> Self {
+        Self::new(name)
+    }
+}
+
+/// The durable counterpart of a [`Boundary`](crate::harness::Boundary). Clones are the same run.
+#[derive(Clone, Debug)]
+pub struct Run {
+    pub(super) gateway: Gateway,
+    pub(super) record: Arc<RunRecord>,
+    pub(super) wait: Duration,
+    turns: Arc<Mutex<Turns>>,
+}
+
+#[derive(Debug, Default)]
+struct Turns {
+    next: u64,
+    /// Calls that have no end yet. Sent again, they keep their turn, so a replay stays in step.
+    open: HashMap<Intent, Vec<u64>>,
+}
+
+/// How a call was handed to a host that runs its tools itself.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Handover {
+    /// The host may run it as it was sent.
+    Released,
+    /// The host must ask its person first, for this rule.
+    Delegated(Objection),
+}
+
+impl Gateway {
+    /// Opens a run for a principal, or resumes the one of that name, which must be theirs.
+    pub fn open(&self, run: impl Into<RunOptions>, principal: impl Into<Principal>) -> Reply<Run> {
+        self.open_under(run.into(), principal.into(), None, None)
+    }
+
+    fn open_under(
+        &self,
+        options: RunOptions,
+        principal: Principal,
+        parent: Option<String>,
+        under: Option<String>,
+    ) -> Reply<Run> {
+        // Its first synced step also syncs this one.
+        let opened = self.step(Care::Lazy, move |life| {
+            check_name("a run's name", &options.name)?;
+            check_name("a principal's name", &principal.name)?;
+            life.open(&options, &principal, parent.as_deref(), under.as_deref())
+        });
+        let gateway = self.clone();
+        Reply::new(async move {
+            let record = Arc::new(opened.await??);
+            Ok(Run { gateway, record, wait: Duration::ZERO, turns: Arc::default() })
+        })
+    }
+}
+
+impl Run {
+    /// The run's name.
+    pub fn name(&self) -> &str {
+        &self.record.name
+    }
+
+    /// Makes a pending, held or running call wait this long before it is reported as such. The
+    /// default is not to wait.
+    #[must_use]
+    pub fn waiting(self, wait: Duration) -> Self {
+        Self { wait, ..self }
+    }
+
+    /// Calls `tool` if the call may run, or returns its stored result if it has run.
+    ///
+    /// Each call is one turn, counted from 0 whenever the run is opened. So a loop that makes the
+    /// same calls after a crash gets their results again. One that picks up in the middle needs
+    /// [`submit`](Self::submit) or business keys.
+    pub fn run<T, E>(
+        &self,
+        request: impl Into<Request>,
+        tool: impl FnOnce(Action) -> Result<T, E>,
+    ) -> Outcome<T, E>
+    where
+        T: Serialize + DeserializeOwned,
+        E: Display + 'static,
+    {
+        block_on(self.run_async(request, |action| std::future::ready(tool(action))))
+    }
+
+    /// [`run`](Self::run) for an async tool, on any runtime, whose threads never wait for the journal.
+    ///
+    /// The turn is taken now, and nothing else happens before the first poll. Dropped before the
+    /// effect may begin, the call can be sent again and this try never commits. Dropped later, the
+    /// action is unknown.
+    pub fn run_async<R, F, Work, T, E>(
+        &self,
+        request: R,
+        tool: F,
+    ) -> impl Future<Output = Outcome<T, E>> + use<R, F, Work, T, E>
+    where
+        R: Into<Request>,
+        F: FnOnce(Action) -> Work,
+        Work: Future<Output = Result<T, E>>,
+        T: Serialize + DeserializeOwned,
+        E: Display + 'static,
+    {
+        let request = request.into();
+        let mut turn = self.take_turn(&request);
+        let ticket = Ticket::unsubmitted(self.clone(), request, turn.number);
+        async move {
+            let outcome = ticket.run_async(tool).await;
+            turn.end_if(!outcome.as_ref().is_err_and(Stopped::is_open));
+            outcome
+        }
+    }
+
+    /// Registers the calls of one model turn together, so that one's pending approval holds the
+    /// others. Run the tickets in any order, or at once. After a crash, submit the same turn again.
+    ///
+    /// Number the turns yourself, and do not mix this with [`run`](Self::run) in one run.
+    pub fn submit(
+        &self,
+        turn: u64,
+        calls: impl IntoIterator<Item = impl Into<Request>>,
+    ) -> Reply<Vec<Ticket>> {
+        let requests: Vec<Request> = calls.into_iter().map(Into::into).collect();
+        let run = self.clone();
+        Reply::new(async move {
+            let keyed = |(position, request)| run.keyed(request, turn, position);
+            let batch: Vec<_> = requests.iter().enumerate().map(keyed).collect();
+            // Until one of them commits, only a request to a person is worth a sync.
+            let asks = batch.iter().any(|submission| !submission.judged.asks.is_empty());
+            let (care, name) =
+                (if asks { Care::Synced } else { Care::Lazy }, run.name().to_owned());
+            let placed = run.gateway.step(care, move |life| life.submit(&name, &batch)).await?;
+            let mut tickets = Vec::new();
+            for (request, placed) in requests.into_iter().zip(placed) {
+                let pending = matches!(placed, Ok((_, State::Pending)));
+                let mut ticket = Ticket::submitted(run.clone(), request, placed.map(|(id, _)| id));
+                if pending {
+                    ticket.put_to_the_approver().await;
+                }
+                tickets.push(ticket);
+            }
+            Ok(tickets)
+        })
+    }
+
+    /// Decides a call that a host runs itself, as a pre-tool hook does. This spends its approval,
+    /// and nothing learns of the effect. A host cannot run an edit, so that is denied.
+    pub fn release(&self, call: Call, host_can_ask: bool) -> Reply<Handover, Stopped> {
+        Reply::new(
+            Ticket::unsubmitted(self.clone(), Request::new(call).minted(), 0).release(host_can_ask),
+        )
+    }
+
+    /// Says that a [`minted`](Request::minted) action's result or error has reached its caller.
+    pub fn delivered(&self, action: &str) -> Reply<()> {
+        let action = action.to_owned();
+        self.gateway.step(Care::Lazy, move |life| life.delivered(&action))
+    }
+
+    /// Opens the run `PARENT/NAME` for a sub-agent. It acts for the same principal, and shares this
+    /// run's rejections, barrier, limits, read-only state and cancellation.
+    pub fn delegate(&self, child: impl Into<RunOptions>) -> Reply<Run> {
+        self.child(child.into(), None)
+    }
+
+    pub(super) fn child(&self, options: RunOptions, under: Option<String>) -> Reply<Run> {
+        let options = RunOptions { name: format!("{}/{}", self.name(), options.name), ..options };
+        let (principal, wait) = (self.record.principal.clone(), self.wait);
+        let opened = self.gateway.open_under(options, principal, Some(self.name().into()), under);
+        Reply::new(async move { Ok(opened.await?.waiting(wait)) })
+    }
+
+    pub(super) fn judge(&self, call: Call) -> Judged {
+        self.gateway.judge(call, &self.record.scope, &self.record.principal)
+    }
+
+    pub(super) fn keyed(&self, request: &Request, turn: u64, position: usize) -> Submission {
+        self.judge(request.call.clone()).keyed(request, turn, position)
+    }
+
+    fn take_turn(&self, request: &Request) -> Turn {
+        let (intent, mut turns) = (request.call.intent.clone(), lock(&self.turns));
+        let reopened = turns.open.remove(&intent).and_then(|mut open| {
+            let number = open.pop();
+            turns.open.extend((!open.is_empty()).then(|| (intent.clone(), open)));
+            number
+        });
+        let number = reopened.unwrap_or(turns.next);
+        turns.next = turns.next.max(number + 1);
+        Turn { number, open: Some(intent), turns: self.turns.clone() }
+    }
+}
+
+/// A turn goes back to its call unless that ended, also when the future is dropped.
+struct Turn {
+    number: u64,
+    open: Option<Intent>,
+    turns: Arc<Mutex<Turns>>,
+}
+
+impl Turn {
+    fn end_if(&mut self, ended: bool) {
+        self.open.take_if(|_| ended);
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        if let Some(intent) = self.open.take() {
+            lock(&self.turns).open.entry(intent).or_default().push(self.number);
+        }
+    }
+}
+
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The time that a call may still wait.
+pub(super) struct Patience {
+    since: Instant,
+    limit: Duration,
+}
+
+impl Patience {
+    pub(super) fn new(limit: Duration) -> Self {
+        Self { since: Instant::now(), limit }
+    }
+
+    /// Waits a little, or returns `false` if the time is up.
+    pub(super) async fn pause(&self) -> bool {
+        let left = self.limit.saturating_sub(self.since.elapsed());
+        if !left.is_zero() {
+            Delay::new(left.min(POLL)).await;
+        }
+        !left.is_zero()
+    }
+}

@@ -1,0 +1,207 @@
+//! Drives one action up to its tool: submitting, waiting, asking and reconciling on the way.
+
+use std::fmt::Display;
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tracing::field::debug;
+
+use super::dispatch::{Dispatch, replay};
+use super::journal::Care;
+use super::judge::Judged;
+use super::lifecycle::{Admitted, Go, Mode, Step, Why};
+use super::reply::block_on;
+use super::run::Patience;
+use super::{Action, Error, Handover, Output, Reply, Request, Run, State, Stopped, StoppedKind};
+use crate::harness::{Answer, Call, Decision, Objection, Ruling};
+
+/// The tool's result or its own error, or why there is neither.
+pub type Outcome<T, E> = Result<Result<Output<T>, E>, Stopped>;
+
+/// One call of a submitted batch. Dropping it leaves the action as it is.
+#[derive(Clone, Debug)]
+#[must_use = "the call only runs through its ticket"]
+pub struct Ticket {
+    run: Run,
+    request: Request,
+    place: Place,
+    asked: bool,
+}
+
+#[derive(Clone, Debug)]
+enum Place {
+    Unsubmitted { turn: u64 },
+    Action(String),
+    Refused(Stopped),
+}
+
+impl Ticket {
+    /// The id of its action, unless it was refused one.
+    pub fn id(&self) -> Option<&str> {
+        if let Place::Action(id) = &self.place { Some(id) } else { None }
+    }
+
+    /// As [`Run::run`]. A ticket can be run again, for instance once it is approved.
+    pub fn run<T, E>(&self, tool: impl FnOnce(Action) -> Result<T, E>) -> Outcome<T, E>
+    where
+        T: Serialize + DeserializeOwned,
+        E: Display + 'static,
+    {
+        block_on(self.clone().run_async(|action| std::future::ready(tool(action))))
+    }
+
+    /// As [`Run::run_async`], in what dropping it does too.
+    pub async fn run_async<Work, T, E>(mut self, tool: impl FnOnce(Action) -> Work) -> Outcome<T, E>
+    where
+        Work: Future<Output = Result<T, E>>,
+        T: Serialize + DeserializeOwned,
+        E: Display + 'static,
+    {
+        let mut dispatch = Dispatch::new(self.run.clone())?;
+        match self.admit(dispatch.mode(), &mut dispatch.claimed).await? {
+            Admitted::Go(go) => dispatch.run(go, tool).await,
+            Admitted::Replay(id, result, edit) => replay(id, result, edit).map(Ok),
+        }
+    }
+
+    pub(super) fn unsubmitted(run: Run, request: Request, turn: u64) -> Self {
+        Self { run, request, place: Place::Unsubmitted { turn }, asked: false }
+    }
+
+    pub(super) fn submitted(run: Run, request: Request, placed: Result<String, Stopped>) -> Self {
+        Self {
+            run,
+            request,
+            place: placed.map_or_else(Place::Refused, Place::Action),
+            asked: false,
+        }
+    }
+
+    pub(super) async fn release(mut self, host_can_ask: bool) -> Result<Handover, Stopped> {
+        match self.admit(Mode::Release { host_can_ask }, &mut false).await? {
+            Admitted::Go(Go { ask: Some(Why { rule, reason }), .. }) => {
+                Ok(Handover::Delegated(Objection::new(&rule, Decision::Ask, reason)))
+            }
+            Admitted::Go(..) => Ok(Handover::Released),
+            Admitted::Replay(id, ..) => {
+                Err(Stopped::new(StoppedKind::NoResult, &id, "it succeeded"))
+            }
+        }
+    }
+
+    /// Advances the action until it may run or has an end, or this caller's patience does.
+    /// `claimed` is set for as long as the journal may hold a claim for this attempt.
+    async fn admit(&mut self, mode: Mode, claimed: &mut bool) -> Result<Admitted, Stopped> {
+        let admitted = self.persist(mode, claimed).await;
+        self.trace(&admitted);
+        admitted
+    }
+
+    async fn persist(&mut self, mode: Mode, claimed: &mut bool) -> Result<Admitted, Stopped> {
+        let (gateway, patience) = (self.run.gateway.clone(), Patience::new(self.run.wait));
+        let mut may_reconcile = gateway.settings.reconciler.is_some();
+        let mut to_judge = Some((self.request.call.clone(), None));
+        loop {
+            let step = self.advance(to_judge.take(), mode.clone());
+            *claimed = true;
+            let step = step.await;
+            *claimed = matches!(
+                step,
+                Ok(Step::Admitted(Admitted::Go(_))) | Err(Error { in_doubt: true, .. })
+            );
+            let stopped = match step? {
+                Step::Recheck(id, stored) => {
+                    self.place = Place::Action(id);
+                    to_judge = Some((self.with_facts(stored.call()?), Some(stored.exact())));
+                    continue;
+                }
+                Step::Stop(stopped) => stopped,
+                Step::Admitted(admitted) => return Ok(admitted),
+            };
+            let Some(id) = stopped.action().filter(|_| stopped.is_open()) else {
+                return Err(stopped);
+            };
+            self.place = Place::Action(id.into());
+            let may_ask = !self.asked && gateway.settings.boundary.approver.is_some();
+            if stopped.kind() == StoppedKind::Unknown && std::mem::take(&mut may_reconcile) {
+                gateway.reconcile(id).await?;
+            } else if stopped.kind() == StoppedKind::Pending && may_ask {
+                self.put_to_the_approver().await;
+            } else if !(stopped.waits() && patience.pause().await) {
+                return Err(stopped);
+            }
+        }
+    }
+
+    /// One step. Without a call to judge it only looks, so waiting costs no rule and no hash.
+    fn advance(&self, to_judge: Option<(Call, Option<String>)>, mode: Mode) -> Reply<Step> {
+        let (gateway, name) = (&self.run.gateway, self.run.name().to_owned());
+        match self.place.clone() {
+            Place::Refused(stopped) => Reply::new(async { Ok(Step::Stop(stopped)) }),
+            Place::Unsubmitted { turn } => {
+                let submission = self.run.keyed(&self.request, turn, 0);
+                gateway.step(submission.judged.care(), move |life| {
+                    life.start(&name, &submission, &mode)
+                })
+            }
+            Place::Action(id) => {
+                let judged = to_judge.map(|(call, basis)| {
+                    let judged = self.run.judge(call);
+                    Arc::new(Judged { basis: basis.unwrap_or(judged.basis), ..judged })
+                });
+                // A look may be what makes an action expire or time out, which is then reported.
+                let care = judged.as_ref().map_or(Care::Synced, |judged| judged.care());
+                gateway.step(care, move |life| life.advance(&name, &id, judged.as_ref(), &mode))
+            }
+        }
+    }
+
+    /// Asks the boundary's own approver, if it has one, and records the answer like any other.
+    pub(super) async fn put_to_the_approver(&mut self) {
+        self.asked = true;
+        let (Some(id), gateway) = (self.id().map(String::from), self.run.gateway.clone()) else {
+            return;
+        };
+        let (boundary, person) = (&gateway.settings.boundary, &gateway.settings.approver);
+        let recorded = async {
+            let entry = gateway.find(&id).await.map_err(|error| error.message)?;
+            let ruling = Ruling::new(self.with_facts(entry.call().clone()), entry.asks());
+            let Some(answer) = boundary.ask(&ruling).filter(|_| entry.state() == State::Pending)
+            else {
+                return Ok(());
+            };
+            let recorded = match answer.await? {
+                Answer::Approve => gateway.approve(&entry, person).await,
+                Answer::Reject(reason) => gateway.reject(&entry, person, &reason).await,
+                Answer::Undecided => Ok(()),
+            };
+            recorded.map_err(|error| error.message)
+        };
+        if boundary.approver.is_some()
+            && let Err(why) = recorded.await
+        {
+            let why = Why::new("approver", format!("no answer was recorded: {why}"));
+            self.place = Place::Refused(Stopped::new(StoppedKind::Denied, &id, why));
+        }
+    }
+
+    fn with_facts(&self, mut call: Call) -> Call {
+        call.facts.clone_from(&self.request.call.facts);
+        call
+    }
+
+    /// One event per call, as the boundary emits, without arguments or reasons.
+    fn trace(&self, admitted: &Result<Admitted, Stopped>) {
+        let (run, tool) = (self.run.name(), self.request.call.name());
+        let (decision, action) = match admitted {
+            Ok(Admitted::Go(go)) => ("allow", Some(go.id.as_str())),
+            Ok(Admitted::Replay(id, ..)) => ("replay", Some(id.as_str())),
+            Err(stopped) if stopped.kind() == StoppedKind::Pending => ("ask", stopped.action()),
+            Err(stopped) => (if stopped.waits() { "wait" } else { "deny" }, stopped.action()),
+        };
+        let stopped = admitted.as_ref().err();
+        let (rule, kind) = (stopped.and_then(Stopped::rule), stopped.map(|s| debug(s.kind())));
+        tracing::info!(target: "agent_boundary", tool, decision, rule, kind, run, action);
+    }
+}
