@@ -1,0 +1,223 @@
+//! Cancellation, timeout and pause: once one is reported, nothing commits.
+
+use std::future::pending;
+use std::sync::mpsc;
+use std::task::{Context, Wake, Waker};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use agent_boundary::gateway::StoppedKind::{Cancelled, Held, Pending, TimedOut, Unknown};
+use agent_boundary::gateway::{Action, RunOptions, Stopped, Tool};
+use futures::executor::block_on;
+
+use super::{LONG, NOTHING, Site, call, done, kind, large, small};
+
+on_each_journal!(
+    a_cancel_from_another_process_fences_a_tool_that_is_preparing,
+    a_cancel_that_comes_second_is_told_so_and_the_caller_gets_the_result,
+    a_cancel_ends_what_waits_and_what_comes_later,
+    a_cancel_stops_the_wait_for_an_async_tool_and_fences_its_thread,
+    a_timeout_fences_a_blocking_thread,
+    a_timeout_after_the_token_is_unknown,
+    the_token_checks_the_deadline_with_no_timer_to_help,
+    dropping_the_future_at_any_poll_loses_and_repeats_nothing,
+    a_pause_holds_every_write_and_no_read,
+    an_approval_that_comes_up_holds_a_sibling_at_its_token,
+    many_tasks_share_a_run_on_one_tokio_thread,
+);
+
+/// A tool that leaves its work to a thread, which goes on when it is told to, whatever else happened.
+struct Stray(mpsc::Sender<()>, JoinHandle<Result<String, Stopped>>);
+
+impl Stray {
+    fn new(site: &Site, action: Action) -> Self {
+        let ((go_on, told), tool) = (mpsc::channel(), site.tool());
+        Self(go_on, thread::spawn(move || told.recv().map(|()| tool(action)).unwrap()))
+    }
+
+    fn goes_on(self) -> Result<String, Stopped> {
+        self.0.send(()).unwrap();
+        self.1.join().unwrap()
+    }
+}
+
+fn a_cancel_from_another_process_fences_a_tool_that_is_preparing(site: &Site) {
+    if site.role.is_some() {
+        return assert!(site.gateway().cancel("r", "boss").wait().unwrap().is_empty());
+    }
+    let outcome = site.run("r").run(call("fenced", "a", 1), |action| {
+        assert!(site.child("cancel").output().unwrap().status.success());
+        site.tool()(action).or(Ok::<_, String>("it says that it paid".into()))
+    });
+    assert_eq!(kind(outcome), Cancelled);
+    done(site.run("another").run(call("fenced", "b", 1), site.tool()));
+    assert_eq!(site.effects(), ["b"]);
+}
+
+fn a_cancel_that_comes_second_is_told_so_and_the_caller_gets_the_result(site: &Site) {
+    let outcome = site.run("r").run(small("a"), |action| {
+        let desk = site.gateway();
+        desk.cancel_action(action.id(), "boss").wait().unwrap_err();
+        assert_eq!(desk.cancel("r", "boss").wait().unwrap()[0].id(), action.id());
+        site.tool()(action)
+    });
+    assert_eq!(done(outcome).0, "paid a");
+    assert!(done(site.run("r").run(small("a"), site.tool())).1);
+    assert_eq!(site.effects(), ["a"]);
+}
+
+fn a_cancel_ends_what_waits_and_what_comes_later(site: &Site) {
+    let run = site.run("r");
+    let tickets = run.submit(0, [large("a"), small("b")]).wait().unwrap();
+    let (desk, entries) = site.inbox();
+    desk.cancel("r", "boss").wait().unwrap();
+    desk.approve(&entries[0], "boss").wait().unwrap_err();
+    let later = site.run("r").submit(1, [small("c"), call("look", "d", 1)]).wait().unwrap();
+    for ticket in tickets.iter().chain(&later) {
+        assert_eq!(kind(ticket.run(site.tool())), Cancelled);
+    }
+    assert!(desk.cancel("mistyped", "boss").wait().is_err());
+    assert_eq!(site.effects(), NOTHING);
+}
+
+fn a_cancel_stops_the_wait_for_an_async_tool_and_fences_its_thread(site: &Site) {
+    let mut stray = None;
+    let outcome =
+        block_on(site.run("r").run_async(call("fenced", "a", 1), async |action: Action| {
+            site.gateway().cancel_action(action.id(), "boss").await.unwrap();
+            stray = Some(Stray::new(site, action));
+            pending::<Result<(), String>>().await
+        }));
+    assert_eq!(kind(outcome), Cancelled);
+    stray.unwrap().goes_on().unwrap_err();
+    assert_eq!(site.effects(), NOTHING);
+}
+
+fn a_timeout_fences_a_blocking_thread(site: &Site) {
+    let gateway = |timeout| site.gateway().tool("pay", Tool::write().fenced().timeout(timeout));
+    let run = gateway(Duration::from_millis(20)).open("r", "agent").wait().unwrap();
+    let mut stray = None;
+    let outcome = block_on(run.run_async(small("late"), |action| {
+        stray = Some(Stray::new(site, action));
+        pending::<Result<(), String>>()
+    }));
+    assert_eq!(kind(outcome), TimedOut);
+    stray.unwrap().goes_on().unwrap_err();
+    assert_eq!(kind(site.run("r").run(small("late"), site.tool())), TimedOut);
+    done(gateway(LONG).open("s", "agent").wait().unwrap().run(small("in time"), site.tool()));
+    assert_eq!(site.effects(), ["in time"]);
+}
+
+fn a_timeout_after_the_token_is_unknown(site: &Site) {
+    let gateway = site.gateway().tool("pay", Tool::write().timeout(Duration::from_millis(20)));
+    let mut stray = None;
+    let outcome =
+        block_on(gateway.open("r", "agent").wait().unwrap().run_async(small("a"), |action| {
+            stray = Some(Stray::new(site, action));
+            pending::<Result<(), String>>()
+        }));
+    assert_eq!(kind(outcome), Unknown);
+    stray.unwrap().goes_on().unwrap();
+    assert_eq!(kind(site.run("r").run(small("a"), site.tool())), Unknown);
+    assert_eq!(site.effects(), ["a"]);
+}
+
+fn the_token_checks_the_deadline_with_no_timer_to_help(site: &Site) {
+    let gateway = site.gateway().tool("pay", Tool::write().fenced().timeout(Duration::ZERO));
+    assert_eq!(
+        kind(gateway.open("r", "agent").wait().unwrap().run(small("a"), site.tool())),
+        TimedOut
+    );
+    let over = site.run(RunOptions::new("over").timeout(Duration::ZERO));
+    assert_eq!(kind(over.run(small("b"), site.tool())), TimedOut);
+    assert_eq!(
+        kind(site.run("over").delegate("child").wait().unwrap().run(small("c"), site.tool())),
+        TimedOut
+    );
+    assert_eq!(site.effects(), NOTHING);
+}
+
+fn dropping_the_future_at_any_poll_loses_and_repeats_nothing(site: &Site) {
+    struct Woken(mpsc::Sender<()>);
+    impl Wake for Woken {
+        fn wake(self: std::sync::Arc<Self>) {
+            let _ = self.0.send(());
+        }
+    }
+    let ledger = site.ledger.clone();
+    let tool = async |action: Action| {
+        let commit = action.commit().await?;
+        crate::support::append(&ledger, commit.arg("to").unwrap());
+        tokio::task::yield_now().await;
+        Ok::<_, Stopped>("paid".to_owned())
+    };
+    let mut unknowns = 0;
+    for (name, polls) in
+        ["pay", "fenced"].into_iter().flat_map(|name| (0..7).map(move |polls| (name, polls)))
+    {
+        let to = format!("{name} {polls}");
+        let run = site.run(to.as_str()).waiting(LONG);
+        let (woken, wakes) = mpsc::channel();
+        let waker = Waker::from(std::sync::Arc::new(Woken(woken)));
+        let mut future = Box::pin(run.run_async(call(name, &to, 1), tool));
+        let mut poll = |n| {
+            (n > 0).then(|| wakes.recv());
+            future.as_mut().poll(&mut Context::from_waker(&waker)).is_ready()
+        };
+        let finished = (0..polls).any(&mut poll);
+        drop(future);
+        let had_landed = site.effects().contains(&to);
+        if !finished && let Err(stopped) = block_on(run.run_async(call(name, &to, 1), tool)) {
+            assert!(stopped.kind() == Unknown && had_landed, "{to}: {stopped}");
+            unknowns += 1;
+        }
+        assert_eq!(site.effects().iter().filter(|effect| **effect == to).count(), 1, "{to}");
+    }
+    assert!(unknowns >= 2);
+}
+
+fn a_pause_holds_every_write_and_no_read(site: &Site) {
+    let (run, desk) = (site.run("r"), site.gateway());
+    let paused_midway = run.run(call("fenced", "a", 1), |action| {
+        desk.pause("boss").wait().unwrap();
+        site.tool()(action)
+    });
+    assert_eq!(kind(paused_midway), Held);
+    assert!(
+        site.run("s")
+            .run(small("b"), site.tool())
+            .unwrap_err()
+            .reason()
+            .contains("boss has paused")
+    );
+    done(site.run("t").run(call("look", "read", 1), site.tool()));
+    assert_eq!(site.effects(), ["read"]);
+    desk.unpause("boss").wait().unwrap();
+    done(run.run(call("fenced", "a", 1), site.tool()));
+    assert_eq!(site.effects(), ["read", "a"]);
+}
+
+fn an_approval_that_comes_up_holds_a_sibling_at_its_token(site: &Site) {
+    let run = site.run("r");
+    let outcome = run.run(call("fenced", "a", 1), |action| {
+        assert_eq!(kind(run.run(large("b"), site.tool())), Pending);
+        site.tool()(action)
+    });
+    assert_eq!(kind(outcome), Held);
+    assert_eq!(site.effects(), NOTHING);
+}
+
+fn many_tasks_share_a_run_on_one_tokio_thread(site: &Site) {
+    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    runtime.block_on(async {
+        let run = site.gateway().open("r", "agent").await.unwrap();
+        let spawn = |n: u32| {
+            let tool = site.tool();
+            tokio::spawn(run.run_async(small(&n.to_string()), |action| async move { tool(action) }))
+        };
+        for task in (0..64).map(spawn).collect::<Vec<_>>() {
+            done(task.await.unwrap());
+        }
+    });
+    assert_eq!(site.effects().len(), 64);
+}
