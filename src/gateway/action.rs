@@ -48,7 +48,8 @@ impl Action {
         })
     }
 
-    /// [`Run::delegate`] from inside a tool. The child's calls also end if this action does.
+    /// [`Run::delegate`] from inside a tool, for a run named `PARENT/ACTION/NAME`. Its calls also
+    /// end if this action is rejected, cancelled or times out before it commits.
     pub fn delegate(&self, child: impl Into<RunOptions>) -> Reply<Run> {
         self.attempt.run.child(child.into(), Some(self.id.clone()))
     }

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::error::check_name;
 use super::journal::Care;
 use super::lifecycle::{Lifecycle, Seen, Stored};
-use super::{Error, Finding, Gateway, Principal, Reply, State};
+use super::{Error, Finding, Gateway, Principal, Reply, Signed, State};
 use crate::harness::{Call, Decision, Objection, visible};
 
 /// An action as the journal had it when it was read. An answer is given to this, so it covers
@@ -36,6 +36,11 @@ impl Entry {
     /// Its run.
     pub fn run(&self) -> &str {
         &self.seen.action.run
+    }
+
+    /// Its scope.
+    pub fn scope(&self) -> &str {
+        &self.seen.action.scope
     }
 
     /// The name of the principal that asked for it.
@@ -75,11 +80,11 @@ impl Entry {
     }
 }
 
-/// The id, the state and the whole call, on one line that is safe to show to a person.
+/// The id, the state, the run and the whole call, secrets too, on a line that cannot redraw a terminal.
 impl fmt::Display for Entry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}: {}", self.id(), self.state(), self.call)?;
-        self.call.cwd().map_or(Ok(()), |cwd| write!(f, " in {}", visible(&cwd.to_string_lossy())))
+        write!(f, "{} {} in {}: {}", self.id(), self.state(), visible(self.run()), self.call)?;
+        self.call.cwd().map_or(Ok(()), |cwd| write!(f, " from {}", visible(&cwd.to_string_lossy())))
     }
 }
 
@@ -98,7 +103,7 @@ impl Gateway {
     }
 
     /// Lets a pending action run, once, when its call is next sent. Approving twice is harmless.
-    pub fn approve(&self, entry: &Entry, approver: impl Into<Principal>) -> Reply<()> {
+    pub fn approve(&self, entry: &Entry, approver: impl Into<Signed>) -> Reply<()> {
         let seen = entry.seen.clone();
         self.answer(approver, move |life, approver| life.approve(&seen, approver, None))
     }
@@ -110,7 +115,7 @@ impl Gateway {
     pub fn approve_edited(
         &self,
         entry: &Entry,
-        approver: impl Into<Principal>,
+        approver: impl Into<Signed>,
         args: Value,
     ) -> Reply<()> {
         let call = Call::new(entry.call.name(), args);
@@ -127,59 +132,56 @@ impl Gateway {
     pub fn reject(&self, entry: &Entry, person: impl Into<Principal>, reason: &str) -> Reply<()> {
         let reason = if reason.is_empty() { "no reason was given" } else { reason };
         let (id, reason) = (entry.id().to_owned(), reason.to_owned());
-        self.answer(person, move |life, person| {
-            life.stop(&id, State::Rejected, &person.name, &reason)
+        self.answer(person.into(), move |life, by| {
+            life.stop(&id, State::Rejected, &by.person.name, &reason)
         })
     }
 
-    /// Settles an unknown action by what a person found out.
-    pub fn resolve(
-        &self,
-        entry: &Entry,
-        person: impl Into<Principal>,
-        finding: Finding,
-    ) -> Reply<()> {
+    /// Settles an unknown action by what a person found out. `Absent` also frees the business key
+    /// of one that ended in an error.
+    pub fn resolve(&self, entry: &Entry, person: impl Into<Signed>, finding: Finding) -> Reply<()> {
         let seen = entry.seen.clone();
         self.answer(person, move |life, person| life.settle(&seen, &finding, Some(person)))
     }
 
     /// Ends a run and its children for good. Once this returns, none of their effects starts,
     /// except those in the returned list: they had begun to commit.
-    pub fn cancel(&self, run: &str, person: impl Into<Principal>) -> Reply<Vec<Entry>> {
+    pub fn cancel(&self, run: &str, person: impl Into<Signed>) -> Reply<Vec<Entry>> {
         let run = run.to_owned();
         self.answer(person, move |life, person| {
-            let too_late = life.cancel(&run, &person.name)?.into_iter();
+            let too_late = life.cancel(&run, person)?.into_iter();
             too_late.map(|action| life.see(action).map(Entry::new)).collect()
         })
     }
 
     /// Cancels one action. It is an error if that has begun to commit.
-    pub fn cancel_action(&self, id: &str, person: impl Into<Principal>) -> Reply<()> {
+    pub fn cancel_action(&self, id: &str, person: impl Into<Signed>) -> Reply<()> {
         let id = id.to_owned();
-        self.answer(person, move |life, person| {
-            life.stop(&id, State::Cancelled, &person.name, "it was cancelled")
+        self.answer(person, move |life, by| {
+            let reason = format!("it was cancelled. {}", by.reason);
+            life.stop(&id, State::Cancelled, &by.person.name, reason.trim())
         })
     }
 
     /// Holds every write that has not begun to commit, in every process, until it is undone.
-    pub fn pause(&self, person: impl Into<Principal>) -> Reply<()> {
-        self.answer(person, |life, person| life.pause(true, &person.name).map(Ok))
+    pub fn pause(&self, person: impl Into<Signed>) -> Reply<()> {
+        self.answer(person, |life, person| life.pause(true, person).map(Ok))
     }
 
     /// Ends a pause.
-    pub fn unpause(&self, person: impl Into<Principal>) -> Reply<()> {
-        self.answer(person, |life, person| life.pause(false, &person.name).map(Ok))
+    pub fn unpause(&self, person: impl Into<Signed>) -> Reply<()> {
+        self.answer(person, |life, person| life.pause(false, person).map(Ok))
     }
 
     fn answer<T: Send + 'static>(
         &self,
-        person: impl Into<Principal>,
-        step: impl Fn(&mut Lifecycle, &Principal) -> Result<Result<T, Error>, Error> + Send + 'static,
+        person: impl Into<Signed>,
+        step: impl Fn(&mut Lifecycle, &Signed) -> Result<Result<T, Error>, Error> + Send + 'static,
     ) -> Reply<T> {
-        let person = person.into();
+        let by: Signed = person.into();
         let named = move |life: &mut Lifecycle| {
-            check_name("a person's name", &person.name)?;
-            step(life, &person)
+            check_name("a person's name", &by.person.name)?;
+            step(life, &by)
         };
         self.step(Care::Synced, named).or_refused()
     }

@@ -106,6 +106,10 @@ impl Dispatch {
             Err(panic) if committed => unknown(panicked("the tool", &*panic)),
             Err(panic) => errored(panicked("the tool", &*panic)),
         };
+        if matches!(end, End::Succeeded(_)) && !committed && !go.judged.tool.reads {
+            let tool = go.judged.call.name();
+            tracing::warn!(target: "agent_boundary", tool, "a fenced tool succeeded without its commit token");
+        }
         let in_doubt = matches!(end, End::Unknown(_));
         let care = if go.judged.tool.reads { Care::LazyUntilDone } else { Care::UntilDone };
         let (action, attempt) = (id.clone(), self.attempt.id.clone());
@@ -114,6 +118,8 @@ impl Dispatch {
             // Once commit has won, the caller hears the result or "unknown", never "cancelled".
             Ok(Some(stopped)) if !committed => Err(stopped),
             Err(error) if !in_doubt => {
+                let action = id.clone();
+                drop(gateway.step(care, move |life| life.delivered(&action, false)));
                 Err(Stopped::new(StoppedKind::Unrecorded, &id, error.message))
             }
             _ => outcome,
@@ -126,7 +132,14 @@ impl Dispatch {
                 Stopped::new(StoppedKind::Unknown, id, "it timed out after its effect could begin")
             }
             (Ok(Some(stopped)), _) => stopped,
-            (Ok(None), _) => Stopped::new(StoppedKind::TimedOut, id, "it timed out"),
+            // The claim had been taken away, and another attempt may yet commit.
+            (Ok(None), _) => {
+                let lost = Stopped::new(StoppedKind::Running, id, "its claim was lost");
+                look(&self.attempt, id)
+                    .await
+                    .unwrap_or_else(|error| Some(error.into()))
+                    .unwrap_or(lost)
+            }
             (Err(error), _) => error.into(),
         }
     }
@@ -148,17 +161,19 @@ impl Drop for Dispatch {
     }
 }
 
+fn look(attempt: &Attempt, action: &str) -> Reply<Option<Stopped>> {
+    let (action, id) = (action.to_owned(), attempt.id.clone());
+    attempt.run.gateway.step(Care::Synced, move |life| life.interruption(&action, &id))
+}
+
 /// Ends when the tool should no longer be awaited: with why, or with nothing at its deadline.
 async fn interruption(attempt: &Attempt, go: &Go, since: Instant) -> Option<Stopped> {
     let left = go.millis_left.map(|ms| Duration::from_millis(ms).saturating_sub(since.elapsed()));
     let watch = async {
         while !attempt.has_started() {
             Delay::new(POLL * 2).await;
-            let (action, id) = (go.id.clone(), attempt.id.clone());
-            let looked =
-                attempt.run.gateway.step(Care::Synced, move |life| life.interruption(&action, &id));
             // Only a token that was never handed out makes "stopped" true.
-            if let Ok(Some(stopped)) = looked.await
+            if let Ok(Some(stopped)) = look(attempt, &go.id).await
                 && !attempt.close()
             {
                 return Some(stopped);

@@ -27,14 +27,20 @@ pub(super) struct Judged {
     pub(super) exact: String,
     /// The `exact` of the stored call that this is a verdict on.
     pub(super) basis: String,
+    /// The hash of the tool's key arguments, if it has any and they are there.
+    pub(super) subject: Option<String>,
     pub(super) expire: u64,
     pub(super) max_repeats: u32,
 }
 
 impl Gateway {
+    pub(super) fn described(&self, tool: &str) -> Tool {
+        self.settings.tools.get(tool).cloned().unwrap_or_default()
+    }
+
     pub(super) fn judge(&self, call: Call, scope: &str, principal: &Principal) -> Judged {
         let settings = &self.settings;
-        let tool = settings.tools.get(call.name()).cloned().unwrap_or_default();
+        let tool = self.described(call.name());
         let ruling = settings.boundary.evaluate(call.with_fact("principal", json!(principal)));
         let stored = match Stored::of(&ruling.call) {
             Ok(stored) => stored,
@@ -67,6 +73,7 @@ impl Gateway {
             content: digest::of(&[call.name().into()], compared),
             basis: exact.clone(),
             exact,
+            subject: business_key(&call, &tool).unwrap_or_default(),
             expire: millis(settings.expire),
             max_repeats: settings.boundary.max_repeats,
             call,
@@ -91,7 +98,8 @@ impl Judged {
             Some(key) => {
                 check_name("a business key", key).map(|()| Some(key.clone())).map_err(|e| e.message)
             }
-            None => self.business_key(),
+            None if self.subject.is_some() => Ok(self.subject.clone()),
+            None => business_key(&self.call, &self.tool),
         };
         let misplaced = request.parent.is_some_and(|parent| parent >= position);
         let key = match business {
@@ -105,26 +113,26 @@ impl Judged {
         });
         Submission { key: key.unwrap_or(default), parent: request.parent, judged: Arc::new(self) }
     }
+}
 
-    fn business_key(&self) -> Result<Option<String>, String> {
-        let mut parts = vec![Value::from(self.call.name())];
-        for pointer in &self.tool.key {
-            // A model may write 7, 7.0 or " 7" for one order, and that must be one key.
-            let part = match self.call.args().pointer(pointer) {
-                Some(Value::String(text)) => text.trim().to_owned(),
-                Some(Value::Number(n)) if n.is_f64() => n.as_f64().unwrap_or_default().to_string(),
-                Some(Value::Null) | None => String::new(),
-                Some(other) => digest::canonical(other)?,
-            };
-            if part.is_empty() {
-                let name = pointer.trim_start_matches('/');
-                return Err(format!("argument `{name}` is missing, and says which action this is"));
-            }
-            parts.push(part.into());
+fn business_key(call: &Call, tool: &Tool) -> Result<Option<String>, String> {
+    let mut parts = vec![Value::from(call.name())];
+    for pointer in &tool.key {
+        // A model may write 7, 7.0 or " 7" for one order, and that must be one key.
+        let part = match call.args().pointer(pointer) {
+            Some(Value::String(text)) => text.trim().to_owned(),
+            Some(Value::Number(n)) if n.is_f64() => n.as_f64().unwrap_or_default().to_string(),
+            Some(Value::Null) | None => String::new(),
+            Some(other) => digest::canonical(other)?,
+        };
+        if part.is_empty() {
+            let name = pointer.trim_start_matches('/');
+            return Err(format!("argument `{name}` is missing, and says which action this is"));
         }
-        // Hashed, since a key is passed on and shown, and may be made of secrets.
-        Ok((!self.tool.key.is_empty()).then(|| digest::of(&parts, "null")))
+        parts.push(part.into());
     }
+    // Hashed, since a key is passed on and shown, and may be made of secrets.
+    Ok((!tool.key.is_empty()).then(|| digest::of(&parts, "null")))
 }
 
 fn without(args: &Value, ignored: &[String]) -> Value {

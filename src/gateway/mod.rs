@@ -35,7 +35,7 @@ pub use journal::Journal;
 #[cfg(feature = "postgres")]
 pub use journal::Login;
 pub use lifecycle::State;
-pub use principal::Principal;
+pub use principal::{Principal, Signed};
 pub use receipts::{Head, Receipt};
 pub use reconcile::Finding;
 pub use reply::Reply;

@@ -35,6 +35,11 @@ impl Principal {
         self
     }
 
+    /// This person, giving a reason for their answer.
+    pub fn because(self, reason: impl Into<String>) -> Signed {
+        Signed { person: self, reason: reason.into() }
+    }
+
     /// The role, if one is needed and this principal does not hold it.
     pub(super) fn lacks<'a>(&self, role: &'a Option<String>) -> Option<&'a str> {
         role.as_deref().filter(|role| !self.roles.contains(*role))
@@ -52,8 +57,27 @@ impl From<&str> for Principal {
     }
 }
 
+impl From<String> for Principal {
+    fn from(name: String) -> Self {
+        Self::new(name)
+    }
+}
+
 impl From<&Principal> for Principal {
     fn from(principal: &Principal) -> Self {
         principal.clone()
+    }
+}
+
+/// Who gives an answer and why, for its receipt. A name or a [`Principal`] converts into one.
+#[derive(Clone, Debug)]
+pub struct Signed {
+    pub(super) person: Principal,
+    pub(super) reason: String,
+}
+
+impl<P: Into<Principal>> From<P> for Signed {
+    fn from(person: P) -> Self {
+        person.into().because("")
     }
 }

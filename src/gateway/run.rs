@@ -24,6 +24,7 @@ pub(super) const POLL: Duration = Duration::from_millis(50);
 /// What a pending approval holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
 pub enum Barrier {
     /// Every write of the run, its parents and their children.
     #[default]
@@ -50,7 +51,8 @@ impl RunOptions {
         Self { name: name.into(), scope, barrier, read_only: false, max_calls: None, timeout: None }
     }
 
-    /// Names what outlives the run and owns its open actions. A child has its parent's.
+    /// Names what outlives the run and owns its open actions, such as a tenant. Runs that name none
+    /// share one. A child has its parent's.
     #[must_use]
     pub fn scope(self, scope: impl Into<String>) -> Self {
         Self { scope: scope.into(), ..self }
@@ -107,6 +109,8 @@ struct Turns {
     next: u64,
     /// Calls that have no end yet. Sent again, they keep their turn, so a replay stays in step.
     open: HashMap<Intent, Vec<u64>>,
+    /// A child that is opened twice counts on, so that its second job is no replay of its first.
+    children: HashMap<String, Arc<Mutex<Turns>>>,
 }
 
 /// How a call was handed to a host that runs its tools itself.
@@ -120,6 +124,7 @@ pub enum Handover {
 
 impl Gateway {
     /// Opens a run for a principal, or resumes the one of that name, which must be theirs.
+    /// A resumed run keeps each limit that is not given anew.
     pub fn open(&self, run: impl Into<RunOptions>, principal: impl Into<Principal>) -> Reply<Run> {
         self.open_under(run.into(), principal.into(), None, None)
     }
@@ -160,9 +165,9 @@ impl Run {
 
     /// Calls `tool` if the call may run, or returns its stored result if it has run.
     ///
-    /// Each call is one turn, counted from 0 whenever the run is opened. So a loop that makes the
-    /// same calls after a crash gets their results again. One that picks up in the middle needs
-    /// [`submit`](Self::submit) or business keys.
+    /// Each call without a business key is one turn, counted from 0 whenever the run is opened. So a
+    /// loop that makes the same calls after a crash gets their results again, those of reads too.
+    /// One that picks up in the middle needs [`submit`](Self::submit) or business keys.
     pub fn run<T, E>(
         &self,
         request: impl Into<Request>,
@@ -192,12 +197,20 @@ impl Run {
         T: Serialize + DeserializeOwned,
         E: Display + 'static,
     {
-        let request = request.into();
-        let mut turn = self.take_turn(&request);
-        let ticket = Ticket::unsubmitted(self.clone(), request, turn.number);
+        let mut request = request.into();
+        // A call with a key of its own takes no turn, so leaving it out shifts no other call.
+        request.minted |=
+            request.key.is_some() || !self.gateway.described(request.call.name()).key.is_empty();
+        let mut turn = (!request.minted).then(|| self.take_turn(&request));
+        let ticket =
+            Ticket::unsubmitted(self.clone(), request, turn.as_ref().map_or(0, |turn| turn.number));
         async move {
             let outcome = ticket.run_async(tool).await;
-            turn.end_if(!outcome.as_ref().is_err_and(Stopped::is_open));
+            if let Some(turn) = &mut turn
+                && !outcome.as_ref().is_err_and(Stopped::is_open)
+            {
+                turn.open = None;
+            }
             outcome
         }
     }
@@ -245,20 +258,29 @@ impl Run {
     /// Says that a [`minted`](Request::minted) action's result or error has reached its caller.
     pub fn delivered(&self, action: &str) -> Reply<()> {
         let action = action.to_owned();
-        self.gateway.step(Care::Lazy, move |life| life.delivered(&action))
+        self.gateway.step(Care::Lazy, move |life| life.delivered(&action, true))
     }
 
     /// Opens the run `PARENT/NAME` for a sub-agent. It acts for the same principal, and shares this
-    /// run's rejections, barrier, limits, read-only state and cancellation.
+    /// run's rejections, barrier, limits, read-only state and cancellation. A second call with the
+    /// same name goes on with that child.
     pub fn delegate(&self, child: impl Into<RunOptions>) -> Reply<Run> {
         self.child(child.into(), None)
     }
 
-    pub(super) fn child(&self, options: RunOptions, under: Option<String>) -> Reply<Run> {
-        let options = RunOptions { name: format!("{}/{}", self.name(), options.name), ..options };
+    pub(super) fn child(&self, mut options: RunOptions, under: Option<String>) -> Reply<Run> {
+        let (name, turns) = match &under {
+            Some(action) => (format!("{}/{action}/{}", self.name(), options.name), Arc::default()),
+            None => {
+                let turns =
+                    lock(&self.turns).children.entry(options.name.clone()).or_default().clone();
+                (format!("{}/{}", self.name(), options.name), turns)
+            }
+        };
+        options.name = name;
         let (principal, wait) = (self.record.principal.clone(), self.wait);
         let opened = self.gateway.open_under(options, principal, Some(self.name().into()), under);
-        Reply::new(async move { Ok(opened.await?.waiting(wait)) })
+        Reply::new(async move { Ok(Run { wait, turns, ..opened.await? }) })
     }
 
     pub(super) fn judge(&self, call: Call) -> Judged {
@@ -287,12 +309,6 @@ struct Turn {
     number: u64,
     open: Option<Intent>,
     turns: Arc<Mutex<Turns>>,
-}
-
-impl Turn {
-    fn end_if(&mut self, ended: bool) {
-        self.open.take_if(|_| ended);
-    }
 }
 
 impl Drop for Turn {

@@ -27,6 +27,7 @@ pub struct Ticket {
     request: Request,
     place: Place,
     asked: bool,
+    approver_failure: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -66,7 +67,13 @@ impl Ticket {
     }
 
     pub(super) fn unsubmitted(run: Run, request: Request, turn: u64) -> Self {
-        Self { run, request, place: Place::Unsubmitted { turn }, asked: false }
+        Self {
+            run,
+            request,
+            place: Place::Unsubmitted { turn },
+            asked: false,
+            approver_failure: None,
+        }
     }
 
     pub(super) fn submitted(run: Run, request: Request, placed: Result<String, Stopped>) -> Self {
@@ -75,6 +82,7 @@ impl Ticket {
             request,
             place: placed.map_or_else(Place::Refused, Place::Action),
             asked: false,
+            approver_failure: None,
         }
     }
 
@@ -93,7 +101,12 @@ impl Ticket {
     /// Advances the action until it may run or has an end, or this caller's patience does.
     /// `claimed` is set for as long as the journal may hold a claim for this attempt.
     async fn admit(&mut self, mode: Mode, claimed: &mut bool) -> Result<Admitted, Stopped> {
-        let admitted = self.persist(mode, claimed).await;
+        let mut admitted = self.persist(mode, claimed).await;
+        if let (Err(stopped), Some(failure)) = (&mut admitted, &self.approver_failure)
+            && stopped.kind() == StoppedKind::Pending
+        {
+            stopped.why.reason += &format!(" (no answer was recorded: {failure})");
+        }
         self.trace(&admitted);
         admitted
     }
@@ -178,11 +191,8 @@ impl Ticket {
             };
             recorded.map_err(|error| error.message)
         };
-        if boundary.approver.is_some()
-            && let Err(why) = recorded.await
-        {
-            let why = Why::new("approver", format!("no answer was recorded: {why}"));
-            self.place = Place::Refused(Stopped::new(StoppedKind::Denied, &id, why));
+        if boundary.approver.is_some() {
+            self.approver_failure = recorded.await.err();
         }
     }
 

@@ -16,3 +16,10 @@ BEGIN
     RETURN NEW;
 END $$;
 CREATE TRIGGER keep_ends BEFORE UPDATE ON actions FOR EACH ROW EXECUTE FUNCTION keep_ends();
+
+CREATE FUNCTION keep_rejections() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    RAISE insufficient_privilege USING MESSAGE = 'a rejection stays';
+END $$;
+CREATE TRIGGER keep_rejections BEFORE UPDATE OR DELETE ON marks
+FOR EACH ROW WHEN (OLD.holder LIKE 'rejections %') EXECUTE FUNCTION keep_rejections();

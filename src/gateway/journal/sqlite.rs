@@ -22,11 +22,23 @@ use crate::harness::path_walk::locate;
 const APPLICATION_ID: i64 = 0x4167_4264;
 
 impl Journal {
-    /// A journal in this SQLite file, which is created with mode 0600 if it is not there. Processes
-    /// on one machine can share it; a network file system will not do.
+    /// A journal in this SQLite file, which is created with mode 0600, and its folder too, if it is
+    /// not there. Processes on one machine can share it; a network file system will not do.
     pub fn sqlite(path: impl AsRef<Path>) -> Self {
-        let path = std::path::absolute(&path).unwrap_or_else(|_| path.as_ref().into());
-        worker::journal(Box::new(move |timing| Ok(Box::new(Sqlite::open(&path, timing.patience)?))))
+        Self::in_file(path.as_ref(), true)
+    }
+
+    /// The same, but a missing journal is an error. To an approver or an auditor, a mistyped path
+    /// would otherwise look like a journal in which all is well.
+    pub fn sqlite_existing(path: impl AsRef<Path>) -> Self {
+        Self::in_file(path.as_ref(), false)
+    }
+
+    fn in_file(path: &Path, may_create: bool) -> Self {
+        let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
+        worker::journal(Box::new(move |timing| {
+            Ok(Box::new(Sqlite::open(&path, may_create, timing.patience)?))
+        }))
     }
 }
 
@@ -40,8 +52,20 @@ struct Sqlite {
 }
 
 impl Sqlite {
-    fn open(given: &Path, patience: Duration) -> Result<Self, Error> {
+    fn open(given: &Path, may_create: bool, patience: Duration) -> Result<Self, Error> {
         let unusable = |error: io::Error| failure(given, error);
+        let text = given.to_string_lossy();
+        match fs::metadata(given) {
+            _ if text.is_empty() || text.ends_with('/') || given.is_dir() => {
+                return Err(failure(given, "name a file, such as journal.db, not a folder"));
+            }
+            // SQLite takes a file of one byte for an empty one, and overwrites it.
+            Ok(file) if file.len() == 1 => return Err(failure(given, "file is not a database")),
+            Err(error) if error.kind() != ErrorKind::NotFound || !may_create => {
+                return Err(unusable(error));
+            }
+            _ => {}
+        }
         // Resolved, so that every name of the file has the same owners.
         let path = locate(given).map_err(unusable)?.target;
         create(&path).map_err(unusable)?;
@@ -60,6 +84,11 @@ impl Sqlite {
         // Until the file is known to be ours, even closing it must not write.
         self.patiently(|c| c.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true))?;
         let empty = self.is_empty()?;
+        #[cfg(unix)]
+        if empty {
+            let private = std::os::unix::fs::PermissionsExt::from_mode(0o600);
+            fs::set_permissions(&self.path, private).map_err(|error| failure(&self.path, error))?;
+        }
         self.patiently(|c| c.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false))?;
         self.patiently(|c| c.execute_batch("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON"))?;
         let mode: String =

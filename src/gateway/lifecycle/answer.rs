@@ -1,8 +1,9 @@
 //! What people and lookups say: approve, reject, cancel, resolve and pause.
 
+use super::submit::BUSINESS_KEYS;
 use super::{ActionRecord, Approval, Lifecycle, Note, State, Stored, Why};
 use crate::gateway::journal::{Open, Part};
-use crate::gateway::{Error, ErrorKind, Finding, Principal, digest};
+use crate::gateway::{Error, ErrorKind, Finding, Principal, Signed, digest};
 
 /// An action as somebody saw it. An answer only counts for that.
 #[derive(Clone, Debug)]
@@ -51,9 +52,10 @@ impl Lifecycle<'_> {
     pub(in crate::gateway) fn approve(
         &mut self,
         seen: &Seen,
-        approver: &Principal,
+        by: &Signed,
         edit: Option<&Stored>,
     ) -> Answered {
+        let approver = &by.person;
         let mut action = self.current(&seen.action.id)?;
         let exact = edit.unwrap_or(&seen.call).exact();
         if let Some(why) = unfit(approver, &action) {
@@ -62,7 +64,7 @@ impl Lifecycle<'_> {
         if action.state != State::Pending {
             // A second click changes nothing, and is no error.
             let same = self.tx.approval(&action.id)?.is_some_and(|earlier| earlier.exact == exact);
-            if same && !action.state.ended_without_effect() {
+            if same && !action.state.ended_without_effect() && action.state != State::Unknown {
                 return Ok(Ok(()));
             }
             return self.turn_down(
@@ -89,7 +91,7 @@ impl Lifecycle<'_> {
             (action.exact, action.edited) = (exact, true);
         }
         action.expires = Some(self.now + action.expire_after);
-        let note = Note { call: edit, ..Note::by(&approver.name, "") };
+        let note = Note { call: edit, ..Note::signed(by) };
         self.receipt("approved", &action, note)?;
         self.enter(&mut action, State::Ready, Note::default()).map(Ok)
     }
@@ -123,12 +125,23 @@ impl Lifecycle<'_> {
         &mut self,
         seen: &Seen,
         finding: &Finding,
-        person: Option<&Principal>,
+        by: Option<&Signed>,
     ) -> Answered {
         let mut action = self.current(&seen.action.id)?;
+        let person = by.map(|by| &by.person);
         let actor = person.map_or("reconciler", |person| &person.name);
+        let said = by.map_or("", |by| &by.reason);
         if let Some(why) = person.and_then(|person| unfit(person, &action)) {
             return self.turn_down(&action, actor, why);
+        }
+        // An error claims nothing about effects, so only a person can free its key.
+        if action.state == State::Errored
+            && *finding == Finding::Absent
+            && by.is_some()
+            && self.tx.mark(BUSINESS_KEYS, &action.key)?.as_ref() == Some(&action.id)
+        {
+            self.tx.put_mark(BUSINESS_KEYS, &action.key, None)?;
+            return self.receipt("found_absent", &action, Note::by(actor, said)).map(Ok);
         }
         if action.state != State::Unknown {
             return self.turn_down(&action, actor, format!("it is {}, not unknown", action.state));
@@ -152,7 +165,7 @@ impl Lifecycle<'_> {
                 ("found_unavailable", State::Unknown, format!("the lookup has no answer: {why}"))
             }
         };
-        self.receipt(event, &action, Note::by(actor, why.clone()))?;
+        self.receipt(event, &action, Note::by(actor, format!("{why} {said}").trim()))?;
         if let Finding::Committed(Some(result)) = finding
             && let Ok(result) = digest::canonical(result)
         {
@@ -167,12 +180,12 @@ impl Lifecycle<'_> {
         self.enter(&mut action, state, Note::default()).map(Ok)
     }
 
-    pub(in crate::gateway) fn pause(&mut self, paused: bool, actor: &str) -> Result<(), Error> {
+    pub(in crate::gateway) fn pause(&mut self, paused: bool, by: &Signed) -> Result<(), Error> {
         if self.tx.paused()?.is_some() == paused {
             return Ok(());
         }
-        self.tx.set_paused(paused.then_some(actor))?;
-        self.run_receipt(if paused { "paused" } else { "unpaused" }, "", Note::by(actor, ""))
+        self.tx.set_paused(paused.then_some(&by.person.name))?;
+        self.run_receipt(if paused { "paused" } else { "unpaused" }, "", Note::signed(by))
     }
 
     fn turn_down(&mut self, action: &ActionRecord, actor: &str, why: String) -> Answered {

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::{ActionRecord, Lifecycle, Stored, Why, decode, encode};
 use crate::gateway::journal::{Part, ReceiptRow};
 use crate::gateway::receipts::{Body, Header, chained};
-use crate::gateway::{Error, digest, tool};
+use crate::gateway::{Error, Signed, digest, tool};
 use crate::harness::json;
 
 const MASK: &str = "[secret]";
@@ -23,6 +23,10 @@ pub(super) struct Note<'a> {
 impl<'a> Note<'a> {
     pub(super) fn why(why: impl Into<Why>) -> Self {
         Self { why: why.into(), ..Self::default() }
+    }
+
+    pub(super) fn signed(by: &'a Signed) -> Self {
+        Self::by(&by.person.name, by.reason.as_str())
     }
 
     pub(super) fn by(actor: &'a str, why: impl Into<Why>) -> Self {
@@ -45,11 +49,13 @@ impl Lifecycle<'_> {
     ) -> Result<(), Error> {
         let (mut reason, mut args) = (note.why.reason, note.call.map(|call| call.args.clone()));
         if !action.secret.is_empty() {
+            let mut spellings = Vec::new();
             let stored = [Part::Call, Part::Edit].map(|part| self.tx.payload(&action.id, part));
             for text in stored.into_iter().filter_map(Result::transpose) {
-                mask(&Stored::decode(&text?)?.args, &action.secret, &mut reason)?;
+                mask(&Stored::decode(&text?)?.args, &action.secret, &mut spellings)?;
             }
-            args = args.map(|args| mask(&args, &action.secret, &mut reason)).transpose()?;
+            args = args.map(|args| mask(&args, &action.secret, &mut spellings)).transpose()?;
+            reason = scrub(&reason, &spellings);
             if action.malformed {
                 // Its reason quotes text in which no secret can be told from the rest.
                 reason = "the arguments cannot be read".into();
@@ -96,28 +102,53 @@ impl Lifecycle<'_> {
     }
 }
 
-/// The arguments without their secrets, which are also taken out of `reason`.
-fn mask(args: &str, secret: &[String], reason: &mut String) -> Result<String, Error> {
+/// The arguments without their secrets. Collects the ways in which a text may quote those.
+fn mask(args: &str, secret: &[String], spellings: &mut Vec<String>) -> Result<String, Error> {
     let mut args = json::read(args).map_err(Error::damaged)?;
     for pointer in secret {
         tool::visit(&mut args, pointer, &mut |value| {
-            scrub(&std::mem::replace(value, MASK.into()), reason)
+            spell(&std::mem::replace(value, MASK.into()), spellings)
         });
     }
     digest::canonical(&args).map_err(Error::damaged)
 }
 
-fn scrub(secret: &Value, text: &mut String) {
+fn spell(secret: &Value, spellings: &mut Vec<String>) {
     match secret {
-        Value::Array(items) => items.iter().for_each(|item| scrub(item, text)),
-        Value::Object(fields) => fields.values().for_each(|field| scrub(field, text)),
-        Value::Number(number) => *text = text.replace(&number.to_string(), MASK),
+        Value::Array(items) => items.iter().for_each(|item| spell(item, spellings)),
+        Value::Object(fields) => fields.values().for_each(|field| spell(field, spellings)),
+        Value::Number(number) => spellings.push(number.to_string()),
         Value::String(plain) if !plain.is_empty() => {
-            let quoted = [secret.to_string(), format!("{plain:?}"), json::excerpt(plain)];
-            for spelling in quoted.iter().chain([plain]) {
-                *text = text.replace(spelling, MASK);
-            }
+            spellings.extend([
+                plain.clone(),
+                secret.to_string(),
+                format!("{plain:?}"),
+                json::excerpt(plain),
+            ]);
         }
         _ => {}
     }
+}
+
+/// All are looked for in the original text, since masking a short one could break up a long one.
+fn scrub(text: &str, spellings: &[String]) -> String {
+    let (mut scrubbed, mut hidden_until) = (String::new(), None);
+    for (at, c) in text.char_indices() {
+        let rest = text.get(at..).unwrap_or_default();
+        // The text may have been cut short in the middle of a secret.
+        let cut_off = |spelling: &str| {
+            rest.strip_suffix('…').is_some_and(|r| r.len() > 3 && spelling.starts_with(r))
+        };
+        let found =
+            spellings.iter().filter(|spelling| rest.starts_with(*spelling) || cut_off(spelling));
+        let end = found.map(|spelling| at + spelling.len()).max();
+        if end.is_some() && hidden_until < Some(at) {
+            scrubbed += MASK;
+        }
+        hidden_until = hidden_until.max(end);
+        if hidden_until <= Some(at) {
+            scrubbed.push(c);
+        }
+    }
+    scrubbed
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::records::Claim;
+use super::records::{Claim, KeyKind};
 use super::{ActionRecord, Lifecycle, Note, RunRecord, State, Stored, Submission, Why, stopped};
 use crate::gateway::journal::{Open, Part};
 use crate::gateway::judge::Judged;
@@ -155,7 +155,13 @@ impl Lifecycle<'_> {
         // An edit is stored as it was typed, so only that may still be resolved further.
         let moved = (judged.exact != judged.basis && !action.edited)
             .then(|| Why::new("arguments", "a path leads elsewhere than when it was requested"));
-        if let Some(why) = self.forbidden(run, judged)?.or(moved) {
+        let rekeyed = (action.edited && judged.subject != action.subject).then(|| {
+            Why::new(
+                "key",
+                "the approver's edit changes an argument that says which action this is",
+            )
+        });
+        if let Some(why) = self.forbidden(run, judged)?.or(moved).or(rekeyed) {
             return self.enter(action, State::Denied, Note::why(why));
         }
         let was_asked = |ask: &&Why| action.asks.iter().any(|asked| asked.rule == ask.rule);
@@ -278,8 +284,18 @@ impl Lifecycle<'_> {
         }
     }
 
+    /// Tells a caller that may not run the action where it stands, and notes what they now know.
     fn report(&mut self, run: &RunRecord, mut action: ActionRecord) -> Result<Step, Error> {
-        if matches!(action.state, State::Succeeded | State::Errored) {
+        let has_result = matches!(action.state, State::Succeeded | State::Errored);
+        let undelivered = match action.state {
+            State::Claimed if action.reads => action.undelivered,
+            _ if has_result && action.key_kind == KeyKind::Minted => action.undelivered,
+            state => state.is_before_commit() || state.is_in_doubt(),
+        };
+        if std::mem::replace(&mut action.undelivered, undelivered) != undelivered {
+            self.tx.put_action(&action)?;
+        }
+        if has_result {
             let note = Note { run: Some(&run.name), ..Note::by(&run.principal.name, "") };
             self.receipt("replayed", &action, note)?;
         }
@@ -290,9 +306,6 @@ impl Lifecycle<'_> {
         }
         if action.state == State::Rejected && action.family != run.family {
             self.remember_rejection(&action, &run.family)?;
-        }
-        if action.state == State::Rejected && std::mem::take(&mut action.undelivered) {
-            self.tx.put_action(&action)?;
         }
         Ok(Step::Stop(stopped(&action)))
     }

@@ -1,6 +1,6 @@
 //! The ends of an attempt: its tool's result, or its caller giving up.
 
-use super::{Lifecycle, Note, State, stopped};
+use super::{ActionRecord, Lifecycle, Note, State, stopped};
 use crate::gateway::journal::{Open, Part};
 use crate::gateway::{Error, Stopped};
 
@@ -28,6 +28,9 @@ impl Lifecycle<'_> {
         }
         let dispatched = action.dispatched.as_deref() == Some(attempt);
         let (state, why) = match end {
+            End::Succeeded(_) if !dispatched && !action.reads => {
+                (State::Succeeded, "its tool never took the commit token")
+            }
             End::Succeeded(_) => (State::Succeeded, ""),
             End::Errored(why) => (State::Errored, why.as_str()),
             End::Unknown(why) => (State::Unknown, why.as_str()),
@@ -83,9 +86,12 @@ impl Lifecycle<'_> {
         Ok(Some(stopped(&action)))
     }
 
-    /// Closes a minted action, so that the next equal call is a new one.
-    pub(in crate::gateway) fn delivered(&mut self, id: &str) -> Result<(), Error> {
-        let mut action = self.stored(id)?;
-        if std::mem::take(&mut action.undelivered) { self.tx.put_action(&action) } else { Ok(()) }
+    /// Notes whether the action's end has reached its caller. If so, the next equal call is new.
+    pub(in crate::gateway) fn delivered(&mut self, id: &str, delivered: bool) -> Result<(), Error> {
+        let action = self.stored(id)?;
+        if action.undelivered != delivered {
+            return Ok(());
+        }
+        self.tx.put_action(&ActionRecord { undelivered: !delivered, ..action })
     }
 }

@@ -107,9 +107,26 @@ impl<'a> Lifecycle<'a> {
         if !matches!(state, State::Claimed | State::Committing) {
             action.claim = None;
         }
-        let ends_unheard = matches!(state, State::Succeeded | State::Errored | State::Rejected);
-        let matters = !action.reads || state == State::Rejected;
-        action.undelivered = action.key_kind == KeyKind::Minted && ends_unheard && matters;
+        let minted_write = action.key_kind == KeyKind::Minted && !action.reads;
+        action.undelivered = match state {
+            State::Unknown => true,
+            State::Ready => {
+                action.undelivered || action.state == State::Claimed || action.state.is_in_doubt()
+            }
+            State::Pending | State::Held | State::Rejected => action.undelivered,
+            State::Succeeded | State::Errored => action.undelivered || minted_write,
+            // Only somebody else's cancel is news to the caller.
+            State::Cancelled => {
+                action.undelivered && note.actor.is_some_and(|actor| actor != action.requester)
+            }
+            State::Committing => action.undelivered && action.state == State::Claimed,
+            State::Claimed
+            | State::Denied
+            | State::Expired
+            | State::TimedOut
+            | State::Released
+            | State::Delegated => false,
+        };
         action.state = state;
         action.why = note.why.clone();
         self.tx.put_action(action)?;

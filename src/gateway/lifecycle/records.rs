@@ -154,6 +154,9 @@ pub(in crate::gateway) struct ActionRecord {
     pub state: State,
     pub key: String,
     pub key_kind: KeyKind,
+    /// The hash of the tool's key arguments, which an edit may not change.
+    pub subject: Option<String>,
+    pub scope: String,
     pub run: String,
     pub family: String,
     pub requester: String,
@@ -179,13 +182,20 @@ pub(in crate::gateway) struct ActionRecord {
     pub claim: Option<Claim>,
     /// The last attempt that reached `committing`.
     pub dispatched: Option<String>,
-    /// A minted action's end has not reached its caller yet.
+    /// A caller was told to send the call again, or may not have got its result. Until that caller
+    /// hears the end, an equal call is that call and not a new one.
     pub undelivered: bool,
 }
 
 impl ActionRecord {
     pub fn is_open(&self) -> bool {
         self.state.is_before_commit() || self.state.is_in_doubt() || self.undelivered
+    }
+
+    /// Whether it is over, and certain to have had no effect.
+    pub fn came_to_nothing(&self) -> bool {
+        self.state.ended_without_effect()
+            || self.state == State::Errored && self.dispatched.is_none()
     }
 
     pub fn is_claimed_by(&self, attempt: &str) -> bool {

@@ -1,9 +1,11 @@
 //! Runs: opening them, what a child inherits, and ending them.
 
+use serde_json::json;
+
 use super::{ActionRecord, Lifecycle, Note, RunRecord, State, Why};
 use crate::gateway::journal::Open;
 use crate::gateway::judge::Judged;
-use crate::gateway::{Error, ErrorKind, Principal, RunOptions, millis};
+use crate::gateway::{Error, ErrorKind, Principal, RunOptions, Signed, millis};
 
 /// How many levels of delegation there may be.
 const MAX_DEPTH: usize = 32;
@@ -24,7 +26,7 @@ impl Lifecycle<'_> {
         }
         let (name, earlier) = (&options.name, self.tx.run(&options.name)?);
         let opened = earlier.as_ref().map_or(self.now, |earlier| earlier.opened);
-        let mut run = RunRecord {
+        let run = RunRecord {
             name: name.clone(),
             nonce: self.tx.random()?,
             scope: above.first().map_or(&options.scope, |parent| &parent.scope).clone(),
@@ -50,7 +52,7 @@ impl Lifecycle<'_> {
             != (principal, &run.scope, &run.parent)
         {
             let why = format!(
-                "the run {name} belongs to {} with other roles, scope or parent; use another name",
+                "the run {name} was opened for {} and stays bound to that principal, its roles, its scope and its parent; use another name",
                 earlier.principal.name
             );
             self.run_receipt("refused", name, Note::by(&principal.name, why.clone()))?;
@@ -58,24 +60,38 @@ impl Lifecycle<'_> {
         }
         // A run that has timed out stays so, whatever time it is given now.
         let timed_out = earlier.deadline.filter(|deadline| self.now >= *deadline);
-        let RunRecord { nonce, calls, cancelled, joined, .. } = earlier;
-        run = RunRecord { nonce, calls, cancelled, joined, ..run };
-        run.deadline = timed_out.or(run.deadline);
-        run.read_only |= earlier.read_only;
-        self.tx.put_run(&run)?;
-        Ok(Ok(run))
+        let resumed = RunRecord {
+            barrier: run.barrier,
+            read_only: earlier.read_only || run.read_only,
+            max_calls: run.max_calls.or(earlier.max_calls),
+            deadline: timed_out.or(run.deadline).or(earlier.deadline),
+            ..earlier.clone()
+        };
+        let settings = |r: &RunRecord| {
+            let RunRecord { barrier, read_only, max_calls, deadline, .. } = r;
+            json!({"barrier": barrier, "read_only": read_only, "max_calls": max_calls, "deadline": deadline})
+        };
+        if settings(&resumed) != settings(&earlier) {
+            self.tx.put_run(&resumed)?;
+            self.run_receipt(
+                "run_changed",
+                name,
+                Note::by(&principal.name, settings(&resumed).to_string()),
+            )?;
+        }
+        Ok(Ok(resumed))
     }
 
     /// Ends a run and its descendants. Returns their actions that had already begun to commit.
     pub(in crate::gateway) fn cancel(
         &mut self,
         name: &str,
-        actor: &str,
+        by: &Signed,
     ) -> Result<Vec<ActionRecord>, Error> {
         let mut run = self.run(name)?;
         if !std::mem::replace(&mut run.cancelled, true) {
             self.tx.put_run(&run)?;
-            self.run_receipt("run_cancelled", name, Note::by(actor, ""))?;
+            self.run_receipt("run_cancelled", name, Note::signed(by))?;
         }
         let mut too_late = Vec::new();
         for listed in self.tx.open_actions(Open::Family(&run.family))? {

@@ -16,7 +16,7 @@ use super::{Admitted, End, Go, Lifecycle, Mode, Seen, State, Step, Stored, Submi
 use crate::gateway::journal::memory::Memory;
 use crate::gateway::judge::Judged;
 use crate::gateway::{
-    Error, Finding, Gateway, Journal, Principal, Request, RunOptions, Stopped, StoppedKind, Tool,
+    Error, Finding, Gateway, Journal, Request, RunOptions, Stopped, StoppedKind, Tool,
 };
 use crate::harness::{Boundary, Call, Verdict};
 
@@ -352,7 +352,7 @@ impl<'a> World<'a> {
     fn approve(&mut self, seen: &Seen) {
         let edit = Call::new(&seen.action.tool, json!({"amount": self.rng.random_range(99..101)}));
         let edit = self.fault(4).then(|| Stored::of(&edit).unwrap());
-        if self.step(|life| life.approve(seen, &Principal::new("boss"), edit.as_ref())).is_ok() {
+        if self.step(|life| life.approve(seen, &"boss".into(), edit.as_ref())).is_ok() {
             self.approved
                 .insert((seen.action.id.clone(), edit.as_ref().unwrap_or(&seen.call).args.clone()));
         }
@@ -371,12 +371,12 @@ impl<'a> World<'a> {
 
     fn cancel(&mut self) {
         let run = *RUNS.choose(&mut self.rng).unwrap();
-        self.step(|life| life.cancel(run, "boss"));
+        self.step(|life| life.cancel(run, &"boss".into()));
         self.cancelled.insert(run);
     }
 
     fn pause(&mut self, paused: bool) {
-        self.step(|life| life.pause(paused, "boss"));
+        self.step(|life| life.pause(paused, &"boss".into()));
         self.paused = paused;
     }
 

@@ -22,6 +22,8 @@ pub(in crate::gateway) struct Submission {
     pub judged: Arc<Judged>,
 }
 
+pub(super) const BUSINESS_KEYS: &str = "business keys";
+
 /// A request's action and its state, or why it has none.
 pub(in crate::gateway) type Placed = Result<(String, State), Stopped>;
 
@@ -74,16 +76,16 @@ impl Lifecycle<'_> {
             Key::Minted => (KeyKind::Minted, self.tx.random()?),
         };
         let business = kind == KeyKind::Business;
-        let keys = if business { "business keys" } else { "turn keys" };
+        let keys = if business { BUSINESS_KEYS } else { "turn keys" };
         if let Some(id) = self.tx.mark(keys, &name)? {
             let action = self.current(&id)?;
+            let same = if business {
+                action.content == judged.content
+            } else {
+                action.digest == judged.digest
+            };
             // A business key guards an effect. A try that had none leaves it free for the next.
-            if !(business && action.state.ended_without_effect()) {
-                let same = if business {
-                    action.content == judged.content
-                } else {
-                    action.digest == judged.digest
-                };
+            if !(business && action.came_to_nothing()) || same && action.undelivered {
                 return if same {
                     self.join(run, action, judged)
                 } else {
@@ -91,7 +93,7 @@ impl Lifecycle<'_> {
                 };
             }
         }
-        let id = match self.equal_open_action(kind, judged, siblings)? {
+        let id = match self.equal_open_action(run, kind, judged, siblings)? {
             Some(action) => self.join(run, action, judged)?,
             None => Ok(self.create(run, kind, &name, parent, judged)?),
         };
@@ -105,6 +107,7 @@ impl Lifecycle<'_> {
 
     fn equal_open_action(
         &mut self,
+        run: &RunRecord,
         kind: KeyKind,
         judged: &Judged,
         siblings: &[&str],
@@ -114,11 +117,13 @@ impl Lifecycle<'_> {
         }
         for listed in self.tx.open_actions(Open::Digest(&judged.digest))? {
             let action = self.current(&listed.id)?;
-            // A model that is told "unknown" tends to try again, under a new turn.
+            // A model that is told to try again, or "unknown", does so under a new turn.
+            let awaited = action.undelivered && action.family == run.family;
             let unsettled = action.state == State::Unknown
                 || action.state.is_unclaimed() && action.dispatched.is_some();
             let reading = action.reads && action.state == State::Claimed;
-            let joins = unsettled || kind == KeyKind::Minted && action.is_open() && !reading;
+            let joins =
+                awaited || unsettled || kind == KeyKind::Minted && action.is_open() && !reading;
             if joins && !siblings.contains(&action.id.as_str()) {
                 return Ok(Some(action));
             }
@@ -136,7 +141,11 @@ impl Lifecycle<'_> {
             self.apply(run, &mut action, judged)?;
             return Ok(Ok(action.id));
         }
-        if let Some(why) = self.unauthorised(run, judged)? {
+        // Rules often deny a call because it has run, so they only keep others from its result.
+        let own = run.principal.name == action.requester;
+        if let Some(why) =
+            if own { self.unauthorised(run, judged)? } else { self.forbidden(run, judged)? }
+        {
             return self.refuse(run, &action, StoppedKind::Denied, why).map(Err);
         }
         let mut family = self.run(&run.family)?;
@@ -156,7 +165,16 @@ impl Lifecycle<'_> {
         mut action: ActionRecord,
         judged: &Judged,
     ) -> Result<Result<String, Stopped>, Error> {
-        let why = format!("its key already belongs to a different call, which is {}", action.state);
+        let why = format!(
+            "its key belongs to a different call of {} (action {}, {}); {}",
+            action.tool,
+            action.id,
+            action.state,
+            match action.key_kind {
+                KeyKind::Business => "only that very call may be sent under it",
+                _ => "a resumed run must repeat its earlier calls, and other work needs a new run",
+            }
+        );
         // The receipt is about the refused call, and masks what is secret in that.
         (action.tool, action.digest) = (judged.stored.tool.clone(), judged.digest.clone());
         action.secret.clone_from(&judged.tool.secret);
@@ -195,6 +213,8 @@ impl Lifecycle<'_> {
             state: State::Ready,
             key: key.into(),
             key_kind,
+            subject: judged.subject.clone(),
+            scope: run.scope.clone(),
             run: run.name.clone(),
             family: run.family.clone(),
             requester: run.principal.name.clone(),
@@ -267,8 +287,11 @@ impl Lifecycle<'_> {
         family: &str,
     ) -> Result<(), Error> {
         let why = encode(&action.why)?;
-        rejection_holders(action, family)
-            .try_for_each(|h| self.tx.put_mark(&h, &action.content, Some(&why)))?;
+        for holder in rejection_holders(action, family) {
+            if self.tx.mark(&holder, &action.content)?.is_none() {
+                self.tx.put_mark(&holder, &action.content, Some(&why))?;
+            }
+        }
         // The no itself was the first refusal.
         let repeats = format!("refusals in {family}");
         match self.tx.mark(&repeats, &action.content)? {

@@ -13,6 +13,7 @@ on_each_journal!(
     children_draw_on_their_parents_limit,
     a_rejected_action_takes_its_parts_with_it_and_not_its_siblings,
     a_run_opened_by_a_tool_ends_with_that_action,
+    a_second_job_for_one_helper_is_no_replay_of_the_first,
 );
 
 fn child(parent: &Run, options: impl Into<RunOptions>) -> Run {
@@ -71,6 +72,10 @@ fn children_draw_on_their_parents_limit(site: &Site) {
     done(limited().run(small("b"), site.tool()));
     assert!(done(limited().run(small("b"), site.tool())).1);
     assert_eq!(helper.run(small("c"), site.tool()).unwrap_err().rule(), Some("limits.calls"));
+    assert_eq!(
+        kind(site.run("r").submit(9, [small("d")]).wait().unwrap()[0].run(site.tool())),
+        Denied
+    );
     assert_eq!(site.effects(), ["a", "b"]);
 }
 
@@ -110,4 +115,16 @@ fn a_run_opened_by_a_tool_ends_with_that_action(site: &Site) {
     );
     assert_eq!(kind(outcome), Cancelled);
     assert_eq!(site.effects(), ["before"]);
+}
+
+fn a_second_job_for_one_helper_is_no_replay_of_the_first(site: &Site) {
+    let run = site.run("r");
+    for _ in 0..2 {
+        done(child(&run, "helper").run(small("by the run"), site.tool()));
+        let job = |action: Action| {
+            action.delegate("helper").wait().unwrap().run(small("by a tool"), site.tool()).map(drop)
+        };
+        run.run(call("look", "", 1), job).unwrap().unwrap();
+    }
+    assert_eq!(site.effects().len(), 4);
 }

@@ -7,7 +7,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use agent_boundary::gateway::StoppedKind::{Cancelled, Held, Pending, TimedOut, Unknown};
-use agent_boundary::gateway::{Action, RunOptions, Stopped, Tool};
+use agent_boundary::gateway::{Action, Request, RunOptions, Stopped, Tool};
 use futures::executor::block_on;
 
 use super::{LONG, NOTHING, Site, call, done, kind, large, small};
@@ -18,6 +18,7 @@ on_each_journal!(
     a_cancel_ends_what_waits_and_what_comes_later,
     a_cancel_stops_the_wait_for_an_async_tool_and_fences_its_thread,
     a_timeout_fences_a_blocking_thread,
+    a_call_that_is_sent_again_hears_that_it_was_cancelled_under_any_key,
     a_timeout_after_the_token_is_unknown,
     the_token_checks_the_deadline_with_no_timer_to_help,
     dropping_the_future_at_any_poll_loses_and_repeats_nothing,
@@ -220,4 +221,19 @@ fn many_tasks_share_a_run_on_one_tokio_thread(site: &Site) {
         }
     });
     assert_eq!(site.effects().len(), 64);
+}
+
+fn a_call_that_is_sent_again_hears_that_it_was_cancelled_under_any_key(site: &Site) {
+    let (run, desk) = (site.run("r"), site.gateway());
+    let requests =
+        [small("a").into(), Request::new(small("b")).key("b"), Request::new(small("c")).minted()];
+    let send = |turn| run.submit(turn, requests.clone()).wait().unwrap();
+    desk.pause("boss").wait().unwrap();
+    for ticket in send(0) {
+        assert_eq!(kind(ticket.run(site.tool())), Held);
+        desk.cancel_action(ticket.id().unwrap(), "boss").wait().unwrap();
+    }
+    desk.unpause("boss").wait().unwrap();
+    assert!(send(1).iter().all(|ticket| kind(ticket.run(site.tool())) == Cancelled));
+    assert_eq!(site.effects(), NOTHING);
 }

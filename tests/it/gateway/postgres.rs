@@ -57,6 +57,7 @@ fn an_agents_login_cannot_approve_by_any_route() {
     [&yes, &no].into_iter().for_each(|entry| as_person.approve(entry, "boss").wait().unwrap());
     as_person.reject(&no, "boss", "").wait().unwrap();
     psql(&agent, "UPDATE actions SET state = 'ready'").unwrap_err();
+    psql(&agent, "DELETE FROM marks").unwrap_err();
     as_person.pause("boss").wait().unwrap();
     as_agent.unpause("boss").wait().unwrap_err();
     assert_eq!([0, 1].map(|n| kind(tickets[n].run(site.tool()))), [Held, Rejected]);

@@ -121,7 +121,12 @@ fn secrets_are_masked_in_receipts_and_traces_and_reach_the_tool(site: &Site) {
             traces.contains(r#"decision="ask""#) && receipts.contains("[secret] was declined"),
             "{traces}{receipts}"
         );
-        assert!(!traces.contains("4111-") && !receipts.contains("4111-"), "{traces}{receipts}");
+        assert!(
+            !traces.contains("4111-")
+                && !receipts.contains("4111-")
+                && !receipts.contains("4[secret]"),
+            "{traces}{receipts}"
+        );
         return assert_eq!(site.effects(), [CARD]);
     }
     tracing_subscriber::fmt().with_writer(Mutex::new(std::io::stderr())).init();
@@ -134,7 +139,10 @@ fn secrets_are_masked_in_receipts_and_traces_and_reach_the_tool(site: &Site) {
     let run = gateway.open("r", "agent").wait().unwrap();
     assert!(run.run(small(CARD), site.tool()).unwrap_err().reason().contains("4111-"));
     run.run(Call::parse("pay", r#"{"to": "4111-1111"#), site.tool()).unwrap_err();
-    let pay = Call::new("pay", json!({"amount": 500, "to": CARD, "cards": [{"number": "4111-2"}]}));
+    let pay = Call::new(
+        "pay",
+        json!({"amount": 500, "to": CARD, "cards": [{"number": 1}, {"number": "4111-2"}]}),
+    );
     run.run(pay.clone(), site.tool()).unwrap_err();
     site.approve_all();
     run.run(pay, |action| {

@@ -5,7 +5,9 @@ use std::sync::mpsc;
 use agent_boundary::gateway::StoppedKind::{
     Conflict, Denied, Errored, Malformed, NoResult, Pending, Rejected, Running,
 };
-use agent_boundary::gateway::{Action, Gateway, Journal, Request, RunOptions, Tool};
+use agent_boundary::gateway::{
+    Action, Finding, Gateway, Journal, Principal, Request, RunOptions, Tool,
+};
 use agent_boundary::harness::{Boundary, Call, Verdict};
 use serde_json::{Value, json};
 
@@ -23,10 +25,15 @@ on_each_journal!(
     a_tools_key_is_one_key_however_the_model_spells_it,
     neighbouring_integers_stay_apart_and_intact,
     any_text_is_stored_as_text,
+    a_call_sent_again_under_a_new_turn_is_the_same_call_until_its_end_is_heard,
+    an_edit_cannot_move_an_action_to_another_key,
+    an_error_keeps_its_key_only_if_an_effect_was_possible,
+    a_result_is_not_replayed_to_a_principal_whom_the_rules_deny,
 );
 
 fn a_loop_that_starts_again_gets_its_results_back(site: &Site) {
     let run = site.run("r");
+    done(run.run(Request::new(small("keyed")).key("left out later"), site.tool()));
     done(run.run(small("a"), site.tool()));
     for _ in 0..3 {
         assert_eq!(kind(run.run(large("b"), site.tool())), Pending);
@@ -39,7 +46,7 @@ fn a_loop_that_starts_again_gets_its_results_back(site: &Site) {
     let replayed = [small("a"), large("b"), call("look", "c", 1), small("d")]
         .map(|c| done(again.run(c, site.tool())).1);
     assert_eq!(replayed, [true, true, true, false]);
-    assert_eq!(site.effects(), ["a", "b", "c", "d"]);
+    assert_eq!(site.effects(), ["keyed", "a", "b", "c", "d"]);
 }
 
 fn two_equal_calls_are_both_meant(site: &Site) {
@@ -191,6 +198,72 @@ fn any_text_is_stored_as_text(site: &Site) {
     );
     let deep = (0..200).fold(json!(1), |inner, _| json!({"a": inner}));
     assert_eq!(kind(run.run(Call::new("pay", deep), site.tool())), Malformed);
+}
+
+fn a_call_sent_again_under_a_new_turn_is_the_same_call_until_its_end_is_heard(site: &Site) {
+    let run = site.run("r");
+    let ticket = |turn| run.submit(turn, [large("a")]).wait().unwrap().remove(0);
+    assert_eq!([0, 1].map(|turn| kind(ticket(turn).run(site.tool()))), [Pending; 2]);
+    assert_eq!(site.inbox().1.len(), 1);
+    site.approve_all();
+    done(ticket(2).run(|action| {
+        assert_eq!(kind(ticket(1).run(site.tool())), Running);
+        site.tool()(action)
+    }));
+    assert!(done(ticket(4).run(site.tool())).1);
+    assert_eq!(kind(ticket(5).run(site.tool())), Pending);
+    assert!([0, 1, 2, 4].into_iter().all(|turn| done(ticket(turn).run(site.tool())).1));
+    assert_eq!(site.effects(), ["a"]);
+}
+
+fn an_edit_cannot_move_an_action_to_another_key(site: &Site) {
+    let run =
+        site.gateway().tool("pay", Tool::write().key(["to"])).open("r", "agent").wait().unwrap();
+    for (edit, runs) in [(large("8"), false), (call("pay", "7", 200), true)] {
+        assert_eq!(kind(run.run(large("7"), site.tool())), Pending);
+        let (desk, entries) = site.inbox();
+        desk.approve_edited(&entries[0], "boss", edit.args().clone()).wait().unwrap();
+        assert_eq!(run.run(large("7"), site.tool()).is_ok(), runs);
+    }
+    assert_eq!(site.effects(), ["7"]);
+}
+
+fn an_error_keeps_its_key_only_if_an_effect_was_possible(site: &Site) {
+    let run = site.run("r");
+    let keyed = |tool| Request::new(call(tool, tool, 1)).key(tool);
+    for tool in ["fenced", "plain"] {
+        run.run(keyed(tool), |_| Err::<(), _>("connection refused")).unwrap().unwrap_err();
+    }
+    done(run.run(keyed("fenced"), site.tool()));
+    let errored = run.run(keyed("plain"), site.tool()).unwrap_err();
+    assert_eq!(errored.kind(), Errored);
+    let desk = site.gateway();
+    let entry = desk.find(errored.action().unwrap()).wait().unwrap();
+    let resolve = || {
+        desk.resolve(&entry, Principal::new("boss").because("the bank has none"), Finding::Absent)
+            .wait()
+    };
+    resolve().unwrap();
+    done(run.run(keyed("plain"), site.tool()));
+    resolve().unwrap_err();
+    assert!(done(run.run(keyed("plain"), site.tool())).1);
+    assert!(
+        super::receipts::all(&desk, None)
+            .iter()
+            .any(|receipt| receipt.reason == "the bank has none")
+    );
+    assert_eq!(site.effects(), ["fenced", "plain"]);
+}
+
+fn a_result_is_not_replayed_to_a_principal_whom_the_rules_deny(site: &Site) {
+    let ticket = || Request::new(small("a")).key("ticket");
+    done(site.run("r").run(ticket(), site.tool()));
+    let closed =
+        with_tools(Boundary::new().rule("closed", |_| Verdict::deny("not yours")), site.journal());
+    assert_eq!(
+        kind(closed.open("s", "stranger").wait().unwrap().run(ticket(), site.tool())),
+        Denied
+    );
 }
 
 /// Each vector is the SHA-256 of the text beside it, as `sha256sum` gives it.

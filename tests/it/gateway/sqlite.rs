@@ -22,6 +22,9 @@ fn locked(site: &Site) -> Connection {
 #[test]
 fn the_files_are_private_and_in_wal_mode() {
     let site = Site::sqlite();
+    assert!(with_tools(rules(), Journal::sqlite_existing(&site.address)).pending().wait().is_err());
+    assert!(!Path::new(&site.address).exists());
+    fs::write(&site.address, "").unwrap();
     let run = site.run("r");
     done(run.run(small("a"), site.tool()));
     for (suffix, mode) in [("", 0o600), ("-wal", 0o600), ("-shm", 0o600), ("-owners", 0o700)] {
@@ -44,11 +47,13 @@ fn a_newer_or_foreign_file_is_refused_untouched() {
         site.sql("PRAGMA user_version = 2");
     };
     let foreign = |site: &Site| site.sql("CREATE TABLE customers (name)");
+    let one_byte = |site: &Site| fs::write(&site.address, "x").unwrap();
     let text = |site: &Site| fs::write(&site.address, "name,amount\n".repeat(100)).unwrap();
     for (make, cause) in [
         (&newer as &dyn Fn(&Site), "upgrade"),
         (&foreign, "another program"),
         (&text, "not a database"),
+        (&one_byte, "not a database"),
     ] {
         let site = Site::sqlite();
         make(&site);
