@@ -6,6 +6,10 @@ pub mod fake_agent;
 #[cfg(feature = "gateway")]
 pub mod gateway;
 pub mod harness;
+#[cfg(feature = "policy")]
+pub mod policy;
+#[cfg(all(feature = "policy", feature = "gateway"))]
+mod policy_gateway;
 #[cfg(feature = "tokens")]
 pub mod tokens;
 
@@ -18,5 +22,6 @@ pub mod tokens;
 #[doc = include_str!("../docs/proving.md")]
 #[doc = include_str!("../docs/gateway.md")]
 #[doc = include_str!("../docs/journals.md")]
+#[doc = include_str!("../docs/policy.md")]
 #[doc = include_str!("../tests/must_not_compile.md")]
 struct Manual;

@@ -35,7 +35,7 @@ pub(super) struct Judged {
 
 impl Gateway {
     pub(super) fn described(&self, tool: &str) -> Tool {
-        self.settings.tools.get(tool).cloned().unwrap_or_default()
+        self.settings.tools.get(tool).cloned().unwrap_or_else(|| (self.settings.other_tools)(tool))
     }
 
     pub(super) fn judge(&self, call: Call, scope: &str, principal: &Principal) -> Judged {

@@ -61,6 +61,7 @@ pub struct Gateway {
 struct Settings {
     boundary: Boundary,
     tools: BTreeMap<String, Tool>,
+    other_tools: Arc<dyn Fn(&str) -> Tool + Send + Sync>,
     policy: Arc<str>,
     expire: Duration,
     ambiguous: Vec<Arc<Classifier>>,
@@ -83,6 +84,7 @@ impl Gateway {
             policy: digest::sha256(names.join("\n")).into(),
             boundary,
             tools: BTreeMap::new(),
+            other_tools: Arc::new(|_| Tool::write()),
             expire: Duration::from_secs(24 * 60 * 60),
             ambiguous: Vec::new(),
             reconciler: None,
@@ -95,6 +97,12 @@ impl Gateway {
     #[must_use]
     pub fn tool(self, name: &str, tool: Tool) -> Self {
         self.set(|settings| _ = settings.tools.insert(name.into(), tool))
+    }
+
+    /// Describes each tool that [`tool`](Self::tool) does not.
+    #[must_use]
+    pub fn other_tools(self, describe: impl Fn(&str) -> Tool + Send + Sync + 'static) -> Self {
+        self.set(|settings| settings.other_tools = Arc::new(describe))
     }
 
     /// Sets the text whose hash each receipt carries: a policy file, or your code's revision.

@@ -10,9 +10,9 @@ use super::boundary::{Boundary, Call, Rewrite, Verdict, visible};
 /// `name` or `/json/pointer`, in which `*` is each item of a list. With a `?` it may be left out.
 #[derive(Clone, Debug)]
 pub(crate) struct Argument {
-    name: String,
+    pub(crate) name: String,
     steps: Vec<String>,
-    optional: bool,
+    pub(crate) optional: bool,
 }
 
 impl Argument {

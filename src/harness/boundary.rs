@@ -126,12 +126,18 @@ impl Boundary {
         for (name, resolve) in self.rules.resolvers.iter() {
             objections.extend(objection(name, || Ok(resolve(&call, &mut rewrites))));
         }
+        self.rules
+            .sets
+            .iter()
+            .for_each(|set| objections.extend(guarded(|| set.resolve(&call, &mut rewrites))));
         let answered = !rewrites.is_empty() && !self.memory().answers.is_empty();
         let as_sent = answered.then(|| call.intent.clone());
         objections.extend(call.rewrite(rewrites));
         for (name, judge) in self.rules.judges.iter() {
             objections.extend(objection(name, || judge(&call)));
         }
+        self.rules.sets.iter().for_each(|set| objections.extend(guarded(|| set.judge(&call))));
+        objections.retain(|objection| self.rules.on_trial.as_deref() != Some(objection.rule()));
         objections.sort_by(|a, b| a.rank().cmp(&b.rank()));
         Ruling { call, objections, as_sent }
     }
@@ -632,14 +638,26 @@ pub fn visible(text: &str) -> String {
 
 #[derive(Clone, Default)]
 pub(crate) struct Rules {
-    pub(super) resolvers: Vec<(Arc<str>, Arc<Resolver>)>,
-    pub(super) judges: Vec<(Arc<str>, Arc<Judge>)>,
+    resolvers: Vec<(Arc<str>, Arc<Resolver>)>,
+    judges: Vec<(Arc<str>, Arc<Judge>)>,
+    pub(crate) sets: Vec<Arc<dyn RuleSet>>,
+    /// The rule that `prove_rules` has switched off. It still resolves paths, since relative ones
+    /// would reach into the folder that the test runs in.
+    pub(super) on_trial: Option<String>,
+}
+
+/// Many rules that find, by an index of their own, the few that concern a call.
+pub(crate) trait RuleSet: Send + Sync {
+    fn names(&self) -> Vec<&str>;
+    fn resolve(&self, as_sent: &Call, rewrites: &mut Vec<Rewrite>) -> Vec<Objection>;
+    fn judge(&self, resolved: &Call) -> Vec<Objection>;
 }
 
 impl Rules {
     pub(crate) fn names(&self) -> BTreeSet<&str> {
         let resolvers = self.resolvers.iter().map(|(name, _)| &**name);
-        resolvers.chain(self.judges.iter().map(|(name, _)| &**name)).collect()
+        let judges = self.judges.iter().map(|(name, _)| &**name);
+        resolvers.chain(judges).chain(self.sets.iter().flat_map(|set| set.names())).collect()
     }
 }
 
@@ -725,6 +743,13 @@ fn objection(name: &str, rule: impl FnOnce() -> Result<Verdict, RuleError>) -> O
         Err(panic) => (Decision::Deny, panicked("the rule", &*panic)),
     };
     Some(Objection::new(name, decision, reason))
+}
+
+fn guarded(rules: impl FnOnce() -> Vec<Objection>) -> Vec<Objection> {
+    let failed = |panic: Box<dyn Any + Send>| {
+        Objection::new("policy", Decision::Deny, panicked("a rule", &*panic))
+    };
+    catch_unwind(AssertUnwindSafe(rules)).unwrap_or_else(|panic| vec![failed(panic)])
 }
 
 fn typed<'a, T: Deserialize<'a>>(

@@ -3,10 +3,11 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use serde_json::Value;
 use url::Url;
 
 use super::argument::{Argument, InvalidEntry, Refused};
-use super::boundary::{Boundary, Call, Rewrite};
+use super::boundary::{Boundary, Rewrite};
 use super::path_patterns::DenyPattern;
 use super::path_walk::{Location, expand_home, locate};
 
@@ -32,6 +33,8 @@ pub struct PathAllowlist {
     real_base: PathBuf,
     home: Option<PathBuf>,
     folders: Vec<(Location, Access)>,
+    /// An allowed folder, and a part of it that it does not cover.
+    pub(crate) exceptions: Vec<(PathBuf, PathBuf)>,
     denied: Vec<DenyPattern>,
     arguments: Vec<(String, (Argument, Access))>,
 }
@@ -42,8 +45,16 @@ impl PathAllowlist {
         let invalid = |error| InvalidEntry::new(base.as_ref().display(), error);
         let base = std::path::absolute(&base).map_err(invalid)?;
         let real_base = locate(&base).map_err(invalid)?.target;
-        let (home, (folders, denied, arguments)) = (std::env::home_dir(), Default::default());
-        Ok(Self { base, real_base, home, folders, denied, arguments })
+        let (folders, exceptions, denied, arguments) = Default::default();
+        Ok(Self {
+            base,
+            real_base,
+            home: std::env::home_dir(),
+            folders,
+            exceptions,
+            denied,
+            arguments,
+        })
     }
 
     /// Sets what `~` means from here on. The default is the user's home folder.
@@ -95,19 +106,19 @@ impl PathAllowlist {
         self.permit(path, &location, access).map(|()| location.entry)
     }
 
-    /// Checks one declared argument, and makes its paths absolute whether or not they pass.
-    pub(crate) fn check(
+    /// Shows each path of a declared argument to `check`, and makes it absolute whatever that says.
+    pub(crate) fn visit(
         &self,
-        call: &Call,
+        (args, cwd): (&Value, Option<&Path>),
         argument: &Argument,
-        access: Access,
         rewrites: &mut Vec<Rewrite>,
+        mut check: impl FnMut(&str, &Location) -> Result<(), Refused>,
     ) -> Result<(), Refused> {
         let mut permitted = Ok(());
-        for found in argument.strings(call.args())? {
+        for found in argument.strings(args)? {
             let path = found.as_ref().map_or(".", |(_, path)| path);
-            let at = self.locate(path, call.cwd())?;
-            permitted = permitted.and(self.permit(path, &at, access));
+            let at = self.locate(path, cwd)?;
+            permitted = permitted.and(check(path, &at));
             let Some((pointer, _)) = found else { continue };
             let not_text = || Refused::new(path, "leads to a name that is not UTF-8");
             let mut text = at.entry.to_str().ok_or_else(not_text)?.to_owned();
@@ -148,7 +159,11 @@ impl PathAllowlist {
             return Err(Refused::new(path, &format!("matches the denied pattern `{pattern}`")));
         }
         let folders = || self.folders.iter().filter(|(_, most)| access <= *most).map(|(f, _)| f);
-        let inside = |path: &Path| folders().any(|folder| path.starts_with(&folder.target));
+        let fenced_off = |folder: &Location, path: &Path| {
+            self.exceptions.iter().any(|(of, part)| *of == folder.target && path.starts_with(part))
+        };
+        let inside =
+            |path: &Path| folders().any(|f| path.starts_with(&f.target) && !fenced_off(f, path));
         // An allowed folder may itself be a link, which then lies outside of that folder.
         if inside(&at.target) && (inside(&at.entry) || folders().any(|f| f.entry == at.entry)) {
             return Ok(());
@@ -192,7 +207,8 @@ impl Boundary {
             name,
             allowlist.arguments.clone(),
             move |call, (argument, access), rewrites| {
-                allowlist.check(call, argument, *access, rewrites)
+                let permit = |path: &str, at: &Location| allowlist.permit(path, at, *access);
+                allowlist.visit((call.args(), call.cwd()), argument, rewrites, permit)
             },
         )
     }

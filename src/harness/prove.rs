@@ -7,7 +7,7 @@ use std::error::Error;
 use std::fmt;
 use std::sync::Arc;
 
-use super::boundary::{Boundary, Verdict};
+use super::boundary::Boundary;
 
 /// Runs `scenario` with all of its rules, then once without each, and returns the rules' names.
 ///
@@ -42,17 +42,7 @@ impl Trial {
     pub fn apply(&self, boundary: &Boundary) -> Boundary {
         let mut boundary = boundary.fresh();
         self.seen.borrow_mut().extend(boundary.rules.names().into_iter().map(String::from));
-        let is_off = |name: &str| self.off.as_deref() == Some(name);
-        let rules = Arc::make_mut(&mut boundary.rules);
-        rules.judges.retain(|(name, _)| !is_off(name));
-        for (_, resolver) in rules.resolvers.iter_mut().filter(|(name, _)| is_off(name)) {
-            // Paths stay absolute: relative ones would reach into the folder that the test runs in.
-            let resolve = resolver.clone();
-            *resolver = Arc::new(move |call, rewrites| {
-                resolve(call, rewrites);
-                Verdict::Allow
-            });
-        }
+        Arc::make_mut(&mut boundary.rules).on_trial.clone_from(&self.off);
         boundary
     }
 }

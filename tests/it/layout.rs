@@ -18,6 +18,7 @@ fn imports_point_one_way() {
     let levels = [
         &["harness"][..],
         &["fake_agent", "tokens", "gateway", "policy", "sandbox"],
+        &["policy_gateway"],
         &["agent"],
         &["proof"],
     ];

@@ -15,6 +15,7 @@ mod layout;
 mod pairs;
 mod paths;
 mod paths_property;
+mod policy;
 mod prove;
 mod real_loop;
 mod store;

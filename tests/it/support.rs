@@ -113,7 +113,9 @@ pub fn assert_cases(boundary: &Boundary, cases: &str) {
             Decision::Ask => "ask",
             Decision::Deny => "deny",
         };
-        assert_eq!(case["expect"], decision, "{}: {ruling}", case["why"]);
+        let expected =
+            case["expect"].as_array().cloned().unwrap_or_else(|| vec![case["expect"].clone()]);
+        assert!(expected.contains(&decision.into()), "{}: {ruling}", case["why"]);
         if let Some(rule) = case["rule"].as_str() {
             assert_eq!(ruling.objections()[0].rule(), rule, "{}", case["why"]);
         }

@@ -1,0 +1,206 @@
+//! From the file to what decides calls. Whatever could never match is an error here, with its line.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use super::file::{At, File, Words};
+use super::index::Index;
+use super::protect::Protected;
+use super::rules::Rules;
+use super::shell::Commands;
+use super::text::Source;
+use super::tools::{Tools, validate_argument};
+use super::{Loader, PolicyError, Schemas};
+use crate::harness::path_walk::locate;
+use crate::harness::{Decision, HostAllowlist, InvalidEntry, PathAllowlist};
+
+/// Stands for the system's scratch space in a list of folders.
+const SCRATCH: &str = "$TMPDIR";
+
+pub(crate) struct Compiled {
+    pub(crate) source: Source,
+    pub(crate) file: File,
+    pub(crate) tools: Tools,
+    pub(super) base: PathBuf,
+    pub(super) home: Option<PathBuf>,
+    pub(super) default: Decision,
+    pub(super) paths: PathAllowlist,
+    pub(super) hosts: HostAllowlist,
+    pub(super) commands: Commands,
+    pub(super) rules: Rules,
+    pub(super) protected: Protected,
+    pub(super) schemas: Option<Schemas>,
+    /// The rules that the file's author wrote, as refusals name them.
+    pub(super) rule_names: BTreeSet<String>,
+}
+
+impl Compiled {
+    pub(super) fn new(source: Source, loader: Loader) -> Result<Self, PolicyError> {
+        let file = File::parse(&source)?;
+        let unusable =
+            |error| PolicyError::about(&source.path, format!("its folder cannot be used: {error}"));
+        let policy = std::path::absolute(&source.path).map_err(unusable)?;
+        let base = loader.project.unwrap_or_else(|| policy.parent().unwrap_or(&policy).into());
+        let base =
+            std::path::absolute(base).and_then(|base| locate(&base)).map_err(unusable)?.target;
+        let home = loader.home.or_else(std::env::home_dir);
+        validate_run_settings(&source, &file)?;
+        let mut compiled = Self {
+            tools: Tools::new(&source, &file)?,
+            default: file.default.as_ref().map_or(Decision::Ask, |default| default.value.into()),
+            paths: paths(&source, &file, &base, home.as_deref())?,
+            hosts: hosts(&source, &file.hosts.allow)?,
+            commands: Commands::new(&source, &file.commands)?,
+            rules: Rules::new(&source, &file.rules)?,
+            protected: Protected::new(&policy, &loader.journals, home.as_deref()),
+            schemas: loader.schemas,
+            rule_names: BTreeSet::new(),
+            source,
+            file,
+            base,
+            home,
+        };
+        compiled.rule_names = compiled.written_rules();
+        Ok(compiled)
+    }
+
+    /// Fails on a limit or budget that is not among those `kept`, rather than ignore it.
+    pub(crate) fn refuse_limits(&self, kept: &[&str], why: &str) -> Result<(), PolicyError> {
+        let limits = &self.file.limits;
+        let set = [
+            ("limits.steps", limits.steps.as_ref().map(|at| &at.span)),
+            ("limits.calls", limits.calls.as_ref().map(|at| &at.span)),
+            ("limits.seconds", limits.seconds.as_ref().map(|at| &at.span)),
+            ("limits.tokens", limits.tokens.as_ref().map(|at| &at.span)),
+            ("limits.cost", limits.cost.as_ref().map(|at| &at.span)),
+            ("budgets", self.file.budgets.first().map(|budget| &budget.name.span)),
+        ];
+        let unkept = set
+            .into_iter()
+            .find_map(|(key, span)| Some((key, span?)).filter(|_| !kept.contains(&key)));
+        unkept.map_or(Ok(()), |(key, span)| {
+            Err(self.source.error(span, format!("`{key}` is set, but {why}")))
+        })
+    }
+
+    /// The line of a list's first entry.
+    pub(super) fn line_of(&self, entries: &Words) -> Option<usize> {
+        entries.first().map(|entry| self.source.line(&entry.span))
+    }
+
+    fn written_rules(&self) -> BTreeSet<String> {
+        let File { default, paths, hosts, commands, rules, .. } = &self.file;
+        let lists = [
+            ("default", default.is_some() && self.default != Decision::Allow),
+            ("paths", !paths.read.is_empty() || !paths.write.is_empty()),
+            ("paths.deny", !paths.deny.is_empty()),
+            ("hosts", !hosts.allow.is_empty()),
+            ("commands.ask", !commands.ask.is_empty()),
+            ("commands.deny", !commands.deny.is_empty()),
+        ];
+        let lists = lists.into_iter().filter(|(_, written)| *written).map(|(name, _)| name.into());
+        let objecting = self.tools.all.iter().filter(|tool| {
+            let decision =
+                tool.table.decision.as_ref().map(|decision| Decision::from(decision.value));
+            decision > Some(Decision::Allow) || tool.table.role.is_some()
+        });
+        let named = rules.iter().map(|rule| rule.name.value.clone());
+        lists.chain(objecting.map(|tool| tool.rule.clone())).chain(named).collect()
+    }
+}
+
+fn paths(
+    source: &Source,
+    file: &File,
+    base: &Path,
+    home: Option<&Path>,
+) -> Result<PathAllowlist, PolicyError> {
+    let mut paths = PathAllowlist::new(base)
+        .map_err(|error| PolicyError::about(&source.path, error.problem))?;
+    if let Some(home) = home {
+        paths = paths.home(home);
+    }
+    let invalid =
+        |entry: &At<String>, error: InvalidEntry| source.error(&entry.span, error.to_string());
+    for entry in &file.paths.deny {
+        paths = paths.deny(&entry.value).map_err(|error| invalid(entry, error))?;
+    }
+    let lists = [(&file.paths.read, false), (&file.paths.write, true)];
+    for (entry, write) in
+        lists.into_iter().flat_map(|(list, write)| list.iter().map(move |entry| (entry, write)))
+    {
+        if entry.value != SCRATCH && entry.value.starts_with('$') {
+            return Err(source.error(
+                &entry.span,
+                format!("of variables, only {SCRATCH} is known; the home folder is `~`"),
+            ));
+        }
+        let scratch = entry.value == SCRATCH;
+        for folder in if scratch {
+            vec![std::env::temp_dir(), "/tmp".into()]
+        } else {
+            vec![entry.value.trim().into()]
+        } {
+            let at = paths.locate(&folder.to_string_lossy(), None).ok();
+            if let Some(pattern) = at.as_ref().and_then(|at| paths.denying(at)) {
+                return Err(source.error(
+                    &entry.span,
+                    format!("this can never match: `{pattern}` denies all of it"),
+                ));
+            }
+            // Scratch space is shared: a project or a home inside it keeps its neighbours to itself.
+            for own in [Some(base), home].into_iter().flatten().filter(|_| scratch) {
+                let (Some(at), Ok(own)) = (&at, locate(own)) else { continue };
+                let top =
+                    own.target.strip_prefix(&at.target).ok().and_then(|rest| rest.iter().next());
+                paths.exceptions.extend(top.map(|top| (at.target.clone(), at.target.join(top))));
+            }
+            paths = if write { paths.write(folder) } else { paths.read(folder) }
+                .map_err(|error| invalid(entry, error))?;
+        }
+    }
+    Ok(paths)
+}
+
+fn hosts(source: &Source, entries: &Words) -> Result<HostAllowlist, PolicyError> {
+    for entry in entries {
+        HostAllowlist::new([&entry.value])
+            .map_err(|error| source.error(&entry.span, error.to_string()))?;
+    }
+    HostAllowlist::new(entries.iter().map(|entry| &entry.value))
+        .map_err(|error| source.error(&(0..0), error.problem))
+}
+
+fn validate_run_settings(source: &Source, file: &File) -> Result<(), PolicyError> {
+    let amounts = file.limits.cost.iter().chain(file.budgets.iter().map(|budget| &budget.max));
+    if let Some(amount) =
+        amounts.into_iter().find(|amount| !(amount.value.is_finite() && amount.value >= 0.0))
+    {
+        return Err(source.error(&amount.span, "write a number that is not negative"));
+    }
+    for budget in &file.budgets {
+        if budget.tools.value.is_empty() {
+            return Err(source.error(&budget.tools.span, "a budget with no tools can never match"));
+        }
+        Index::new(source, budget.tools.value.iter().map(|tool| (tool, 0)))?;
+        budget
+            .per
+            .iter()
+            .chain([&budget.sum])
+            .try_for_each(|argument| validate_argument(source, argument))?;
+    }
+    let sandbox = &file.sandbox;
+    let empty = [&sandbox.env, &sandbox.read, &sandbox.write]
+        .into_iter()
+        .flatten()
+        .find(|entry| entry.value.trim().is_empty());
+    let silent = file
+        .approvals
+        .notify
+        .as_ref()
+        .filter(|notify| notify.value.all().concat().trim().is_empty());
+    match empty.map(|entry| &entry.span).or(silent.map(|notify| &notify.span)) {
+        Some(span) => Err(source.error(span, "this is empty; fill it in or remove it")),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,224 @@
+//! A rule's `when`: CEL that is compiled once, and given only the values that it reads.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::{Arc, LazyLock};
+
+use cel::common::ast::{CallExpr, EntryExpr, Expr, IdedExpr};
+use cel::{Context, Env, ExecutionError, Program, extensions};
+use serde_json::{Map, Value};
+
+use super::error::suggestion;
+use crate::harness::Call;
+
+const VARIABLES: [&str; 4] = ["args", "tool", "facts", "principal"];
+const BUILT_IN: [&str; 16] = [
+    "bool",
+    "bytes",
+    "double",
+    "int",
+    "list",
+    "map",
+    "null_type",
+    "string",
+    "type",
+    "uint",
+    "math",
+    "strings",
+    "lists",
+    "base64",
+    "optional",
+    "google",
+];
+
+/// The parser and the evaluator both recurse, once for each operator at worst.
+const MAX_BYTES: usize = 4096;
+const MAX_DEPTH: usize = 32;
+
+static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
+    let mut env = Env::stdlib();
+    // One that did not load would show as an unknown function when a rule is compiled.
+    let _ = env.add_extension(extensions::strings);
+    let _ = env.add_extension(extensions::lists);
+    let _ = env.add_extension(extensions::math);
+    Arc::new(env)
+});
+
+pub(super) struct Condition {
+    program: Program,
+    reads: Reads,
+}
+
+#[derive(Default)]
+struct Reads {
+    /// The variables that it uses other than by `args.NAME`.
+    whole: BTreeSet<String>,
+    arguments: BTreeSet<String>,
+}
+
+impl Condition {
+    pub(super) fn new(text: &str) -> Result<Self, String> {
+        if text.len() > MAX_BYTES {
+            return Err(format!(
+                "a condition may have {MAX_BYTES} bytes at most; split it into rules"
+            ));
+        }
+        let program = ENV.compile(text).map_err(|errors| match errors.errors.first() {
+            Some(error) => {
+                format!("this is not valid CEL, at its character {}: {}", error.pos.1, error.msg)
+            }
+            None => "this is not valid CEL".into(),
+        })?;
+        let mut reads = Reads::default();
+        reads.collect(program.expression(), &mut Vec::new(), 0)?;
+        let condition = Self { program, reads };
+        if condition.reads.whole.is_empty() && condition.reads.arguments.is_empty() {
+            let always = condition.holds(&Call::new("", Value::Null))?;
+            return always.then_some(condition).ok_or_else(|| "this can never match".into());
+        }
+        Ok(condition)
+    }
+
+    pub(super) fn holds(&self, call: &Call) -> Result<bool, String> {
+        let mut context = Context::with_env(ENV.clone());
+        let uses = |variable| self.reads.whole.contains(variable);
+        if uses("args") {
+            context.add_variable_from_value("args", convert(call.args()));
+        } else if !self.reads.arguments.is_empty() {
+            let read =
+                self.reads.arguments.iter().filter_map(|name| Some((name, call.args().get(name)?)));
+            context.add_variable_from_value("args", object(read));
+        }
+        if uses("tool") {
+            context.add_variable_from_value("tool", call.name());
+        }
+        if uses("facts") {
+            context.add_variable_from_value("facts", object(call.facts.iter()));
+        }
+        if uses("principal") {
+            context.add_variable_from_value("principal", convert(&principal(&call.facts)));
+        }
+        match self.program.execute(&context) {
+            Ok(cel::Value::Bool(holds)) => Ok(holds),
+            Ok(other) => Err(format!("it gives a {}, not true or false", other.type_of())),
+            Err(ExecutionError::NoSuchKey(key)) => Err(format!("`{key}` is missing")),
+            Err(error) => Err(error.to_string()),
+        }
+    }
+}
+
+/// The host's principal, or else `agent` with no roles.
+pub(super) fn principal(facts: &Map<String, Value>) -> Value {
+    facts
+        .get("principal")
+        .cloned()
+        .unwrap_or_else(|| serde_json::json!({"name": "agent", "roles": []}))
+}
+
+impl Reads {
+    fn collect(
+        &mut self,
+        node: &IdedExpr,
+        bound: &mut Vec<String>,
+        depth: usize,
+    ) -> Result<(), String> {
+        if depth > MAX_DEPTH {
+            return Err(format!("a condition may be nested {MAX_DEPTH} deep at most"));
+        }
+        let free = |node: &IdedExpr, name: &str| matches!(&node.expr, Expr::Ident(n) if n == name && !bound.contains(n));
+        let outer = bound.len();
+        let children: Vec<&IdedExpr> = match &node.expr {
+            Expr::Select(select) if free(&select.operand, "args") => {
+                self.arguments.insert(select.field.clone());
+                return Ok(());
+            }
+            Expr::Select(select)
+                if free(&select.operand, "principal")
+                    && !["name", "roles"].contains(&&*select.field) =>
+            {
+                return Err(format!(
+                    "a principal has a `name` and `roles`, but no `{}`",
+                    select.field
+                ));
+            }
+            Expr::Ident(name) if bound.contains(name) || BUILT_IN.contains(&name.as_str()) => {
+                Vec::new()
+            }
+            Expr::Ident(name) if VARIABLES.contains(&name.as_str()) => {
+                self.whole.insert(name.clone());
+                return Ok(());
+            }
+            Expr::Ident(name) => {
+                let hint = suggestion(name, VARIABLES).unwrap_or_else(|| {
+                    format!("; an argument is `args.{name}`, and text needs quotes")
+                });
+                return Err(format!("there is no variable `{name}`{hint}"));
+            }
+            Expr::Select(select) => vec![&select.operand],
+            Expr::Call(call) if !is_declared(call) => {
+                return Err(format!("there is no function `{}`", call.func_name));
+            }
+            Expr::Call(call) => call.target.as_deref().into_iter().chain(&call.args).collect(),
+            Expr::List(list) => list.elements.iter().collect(),
+            Expr::Map(map) => {
+                let pairs = map.entries.iter().map(|entry| match &entry.expr {
+                    EntryExpr::MapEntry(entry) => vec![&entry.key, &entry.value],
+                    EntryExpr::StructField(field) => vec![&field.value],
+                });
+                pairs.flatten().collect()
+            }
+            Expr::Comprehension(each) => {
+                self.collect(&each.iter_range, bound, depth + 1)?;
+                bound.extend(
+                    [&each.iter_var, &each.accu_var].into_iter().chain(&each.iter_var2).cloned(),
+                );
+                vec![&each.accu_init, &each.loop_cond, &each.loop_step, &each.result]
+            }
+            Expr::Struct(_) => return Err("a policy has no message types".into()),
+            Expr::Literal(_) | Expr::Unspecified => Vec::new(),
+        };
+        children.into_iter().try_for_each(|child| self.collect(child, bound, depth + 1))?;
+        bound.truncate(outer);
+        Ok(())
+    }
+}
+
+/// The library has no list of its functions, so the call is tried on placeholders.
+fn is_declared(call: &CallExpr) -> bool {
+    if !call.func_name.starts_with(char::is_alphabetic) {
+        return true;
+    }
+    let null = || IdedExpr { id: 0, expr: Expr::Literal(cel::common::ast::LiteralValue::Null) };
+    let namespace = |target: &IdedExpr| matches!(&target.expr, Expr::Ident(name) if BUILT_IN.contains(&name.as_str()));
+    let target = call
+        .target
+        .as_ref()
+        .map(|target| if namespace(target) { target.clone() } else { Box::new(null()) });
+    let args = call.args.iter().map(|_| null()).collect();
+    let probe = IdedExpr {
+        id: 0,
+        expr: Expr::Call(CallExpr { func_name: call.func_name.clone(), target, args }),
+    };
+    !matches!(
+        Context::with_env(ENV.clone()).resolve(&probe),
+        Err(ExecutionError::UndeclaredReference(_))
+    )
+}
+
+/// The library's own conversion makes 1 a `uint`, to which `+ 1` cannot be applied.
+fn convert(value: &Value) -> cel::Value {
+    match value {
+        Value::Null => cel::Value::Null,
+        Value::Bool(truth) => cel::Value::Bool(*truth),
+        Value::Number(n) => {
+            let whole = n.as_i64().map(cel::Value::Int).or(n.as_u64().map(cel::Value::UInt));
+            whole.unwrap_or_else(|| cel::Value::Float(n.as_f64().unwrap_or(f64::NAN)))
+        }
+        Value::String(text) => text.as_str().into(),
+        Value::Array(items) => items.iter().map(convert).collect::<Vec<_>>().into(),
+        Value::Object(fields) => object(fields.iter()),
+    }
+}
+
+fn object<'a>(fields: impl Iterator<Item = (&'a String, &'a Value)>) -> cel::Value {
+    fields.map(|(name, value)| (name.clone(), convert(value))).collect::<HashMap<_, _>>().into()
+}

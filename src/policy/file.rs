@@ -1,0 +1,409 @@
+//! The file as it is written. The comments on its keys become the JSON Schema's descriptions.
+
+// Only the gateway reads some of the keys.
+#![cfg_attr(not(feature = "gateway"), allow(dead_code))]
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::num::{NonZeroU32, NonZeroU64};
+use std::ops::Range;
+use std::time::Duration;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use serde::{Deserialize, Deserializer};
+use serde_json::{Map, Value};
+
+use super::PolicyError;
+use super::error::reworded;
+use super::text::Source;
+use crate::harness::Decision;
+
+const VERSION: i64 = 1;
+
+pub(crate) type Words = Vec<At<String>>;
+
+/// The rules for an agent's tool calls.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(title = "harness.toml")]
+pub(crate) struct File {
+    /// The version of the format.
+    #[schemars(range(min = 1, max = 1))]
+    #[serde(rename = "version")]
+    _version: u32,
+    /// The decision for a tool or a command that the file does not name. `ask` if it is left out.
+    pub default: Option<At<Choice>>,
+    /// Ready-made `[tools]` tables.
+    #[serde(default)]
+    pub presets: Vec<At<Preset>>,
+    #[serde(default)]
+    pub paths: Paths,
+    #[serde(default)]
+    pub hosts: Hosts,
+    #[serde(default)]
+    pub commands: Commands,
+    /// What each tool does. A name may be a glob.
+    #[serde(default)]
+    #[schemars(with = "BTreeMap<String, Table>")]
+    pub tools: BTreeMap<At<String>, Table>,
+    #[serde(default)]
+    pub rules: Vec<Rule>,
+    #[serde(default)]
+    pub limits: Limits,
+    #[serde(default)]
+    pub budgets: Vec<Budget>,
+    #[serde(default)]
+    pub approvals: Approvals,
+    #[serde(default)]
+    pub sandbox: Sandbox,
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Choice {
+    Allow,
+    Ask,
+    Deny,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Preset {
+    Filesystem,
+    Git,
+    Fetch,
+    Claude,
+    Codex,
+    Gemini,
+}
+
+/// The folders that tools may use. Anything outside them is denied.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Paths {
+    /// Folders that may be read, relative to the project.
+    pub read: Words,
+    /// Folders that may be read and written. `$TMPDIR` is the system's scratch space.
+    pub write: Words,
+    /// Patterns as in .gitignore, which are denied even inside those folders.
+    pub deny: Words,
+}
+
+/// The hosts that tools may reach over http and https.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Hosts {
+    /// `host` (ports 80 and 443), `host:port`, `*.host` or `*`.
+    pub allow: Words,
+}
+
+/// Shell commands, by their leading words.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Commands {
+    /// Commands that run without a question. `FOLDER/*` is any program below that folder.
+    pub allow: Words,
+    /// Commands that need a person, however they are wrapped or spelled.
+    pub ask: Words,
+    /// Commands that never run, however they are wrapped or spelled.
+    pub deny: Words,
+    /// Variables that may be set in front of an allowed command.
+    pub env: Words,
+}
+
+/// One tool. An argument is named by its key or by a JSON Pointer, with `?` if it may be left out.
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Table {
+    /// Whether it only reads. `write` if it is left out.
+    pub effect: Option<Effect>,
+    /// `allow` if it is left out.
+    pub decision: Option<At<Choice>>,
+    /// The arguments that hold paths which it reads.
+    pub reads: Option<Names>,
+    /// The arguments that hold paths which it creates, changes or removes.
+    pub writes: Option<Names>,
+    /// The arguments that hold URLs.
+    pub urls: Option<Names>,
+    /// The argument that holds a shell line.
+    pub command: Option<Names>,
+    /// The argument that holds the folder from which its other paths start.
+    pub folder: Option<At<String>>,
+    /// The arguments that hold globs, all of whose files it reads.
+    pub globs: Option<Names>,
+    /// The arguments that hold globs which only narrow a search.
+    pub filters: Option<Names>,
+    /// The arguments that hold text in which it follows each URL.
+    pub urls_in: Option<Names>,
+    /// The argument that holds a patch in the format of Codex's apply_patch.
+    pub patch: Option<Names>,
+    /// The arguments that form its business key: one effect per value.
+    pub key: Option<Names>,
+    /// The arguments that are left out of a call's digest.
+    pub ignore: Option<Names>,
+    /// The arguments that are masked in receipts.
+    pub secret: Option<Names>,
+    /// Whether an error leaves its effect in doubt. `errored` if it is left out.
+    pub on_error: Option<OnError>,
+    /// The role that the principal needs.
+    pub role: Option<At<String>>,
+    /// The role that an approver needs.
+    pub approver: Option<At<String>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Effect {
+    Read,
+    Write,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum OnError {
+    Errored,
+    Unknown,
+}
+
+pub(crate) type Names = At<OneOrMore>;
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected an argument's name in quotes, or a list of them")]
+pub(crate) enum OneOrMore {
+    One(String),
+    More(Vec<String>),
+}
+
+/// A condition under which calls ask or are denied.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Rule {
+    /// The name that refusals and receipts give.
+    pub name: At<String>,
+    /// The tools that it concerns, as globs.
+    pub tools: At<Words>,
+    /// CEL over `args`, `tool`, `facts`, `principal.name` and `principal.roles`. Always, if left out.
+    pub when: Option<At<String>>,
+    pub decision: Objects,
+    /// What the model and the approver are told.
+    pub reason: Option<String>,
+    /// Calls that it must match. They are tried when the file is loaded.
+    #[serde(default, rename = "match")]
+    pub must_match: Vec<At<Example>>,
+    /// Calls that it must not match.
+    #[serde(default)]
+    pub not_match: Vec<At<Example>>,
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Objects {
+    Ask,
+    Deny,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Example {
+    /// The tool. The rule's first one, if it is left out.
+    pub name: Option<String>,
+    #[serde(default)]
+    pub args: Map<String, Value>,
+    #[serde(default)]
+    pub facts: Map<String, Value>,
+    pub principal: Option<ExamplePrincipal>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct ExamplePrincipal {
+    #[serde(default)]
+    pub name: String,
+    #[serde(default)]
+    pub roles: Vec<String>,
+}
+
+/// What one run may use.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Limits {
+    /// Turns of the model.
+    pub steps: Option<At<NonZeroU64>>,
+    /// Tool calls.
+    pub calls: Option<At<NonZeroU64>>,
+    /// Time since the run began.
+    pub seconds: Option<At<NonZeroU64>>,
+    /// The model's tokens.
+    pub tokens: Option<At<NonZeroU64>>,
+    /// The model's cost.
+    pub cost: Option<At<f64>>,
+    /// Refusals of one call, after which the model is told to stop. 3 if it is left out.
+    pub repeats: Option<At<NonZeroU32>>,
+}
+
+/// A ceiling on the sum of an argument.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Budget {
+    pub name: At<String>,
+    /// The tools that draw on it, as globs.
+    pub tools: At<Words>,
+    /// The argument that is added up.
+    pub sum: At<String>,
+    pub max: At<f64>,
+    /// An argument whose every value has a budget of its own.
+    pub per: Option<At<String>>,
+    /// The time over which it adds up across runs, such as `24h`.
+    #[serde(rename = "window")]
+    _window: Option<Span>,
+}
+
+/// How calls wait for a person.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Approvals {
+    /// How long a request waits, and an approval lasts. `24h` if it is left out.
+    pub expire: Option<Span>,
+    /// What a pending approval holds. `run-wide` if it is left out.
+    pub barrier: Option<Holds>,
+    /// A command that is run when something starts to wait.
+    pub notify: Option<Names>,
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Holds {
+    RunWide,
+    PerAction,
+}
+
+/// What sandboxed processes get beside `[paths]`.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Sandbox {
+    /// Variables that they keep.
+    pub env: Words,
+    /// Further folders that they may read, such as toolchains.
+    pub read: Words,
+    /// Further folders that they may write, such as caches.
+    pub write: Words,
+}
+
+/// A length of time, such as `90s`, `15m`, `24h` or `7d`.
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+#[schemars(with = "String")]
+pub(crate) struct Span(pub Duration);
+
+impl TryFrom<String> for Span {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let units = [("ms", 1), ("s", 1000), ("m", 60_000), ("h", 3_600_000), ("d", 86_400_000)];
+        let in_unit = |(unit, millis): (&str, u64)| {
+            text.trim().strip_suffix(unit)?.trim().parse::<u64>().ok()?.checked_mul(millis)
+        };
+        let millis = units.into_iter().find_map(in_unit).filter(|millis| *millis > 0);
+        millis
+            .map(|millis| Self(Duration::from_millis(millis)))
+            .ok_or("write a time such as 90s, 15m, 24h or 7d")
+    }
+}
+
+/// A value, and where in the file it stands.
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) struct At<T> {
+    pub value: T,
+    pub span: Range<usize>,
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for At<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let spanned = toml::Spanned::deserialize(deserializer)?;
+        Ok(Self { span: spanned.span(), value: spanned.into_inner() })
+    }
+}
+
+impl<T: Ord> Ord for At<T> {
+    fn cmp(&self, other: &Self) -> std::cmp::Ordering {
+        (self.span.start, &self.value).cmp(&(other.span.start, &other.value))
+    }
+}
+
+impl<T: Ord> PartialOrd for At<T> {
+    fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl<T: JsonSchema> JsonSchema for At<T> {
+    fn inline_schema() -> bool {
+        true
+    }
+
+    fn schema_name() -> Cow<'static, str> {
+        T::schema_name()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        generator.subschema_for::<T>()
+    }
+}
+
+impl OneOrMore {
+    pub(crate) fn all(&self) -> &[String] {
+        match self {
+            Self::One(one) => std::slice::from_ref(one),
+            Self::More(more) => more,
+        }
+    }
+}
+
+impl From<Choice> for Decision {
+    fn from(choice: Choice) -> Self {
+        match choice {
+            Choice::Allow => Self::Allow,
+            Choice::Ask => Self::Ask,
+            Choice::Deny => Self::Deny,
+        }
+    }
+}
+
+impl File {
+    pub(super) fn parse(source: &Source) -> Result<Self, PolicyError> {
+        let mistake = |error: toml::de::Error| {
+            let span = error.span().unwrap_or_default();
+            let found = source.text.get(span.start..).and_then(|rest| rest.chars().next());
+            let odd = found.filter(|c| "“”‘’\u{a0}\u{200b}\u{feff}".contains(*c));
+            let hint = odd
+                .map(|c| format!("; this is {}, so retype it in plain ASCII", c.escape_unicode()));
+            source.error(&span, reworded(error.message()) + &hint.unwrap_or_default())
+        };
+        let table = toml::de::DeTable::parse(&source.text).map_err(mistake)?;
+        // The version comes first, since a newer file's keys would all look like mistakes.
+        let Some(version) = table.get_ref().get("version") else {
+            let misspelt =
+                Self::deserialize(toml::de::Deserializer::from(table)).err().map(mistake);
+            let missing =
+                || source.error(&(0..0), format!("the file must start with `version = {VERSION}`"));
+            return Err(misspelt
+                .filter(|e| e.to_string().contains("mean `version`"))
+                .unwrap_or_else(missing));
+        };
+        match version
+            .get_ref()
+            .as_integer()
+            .and_then(|n| i64::from_str_radix(n.as_str(), n.radix()).ok())
+        {
+            Some(VERSION) => {
+                Self::deserialize(toml::de::Deserializer::from(table)).map_err(mistake)
+            }
+            Some(2..) => Err(source.error(
+                &version.span(),
+                format!("this release reads version {VERSION}; upgrade agent-boundary"),
+            )),
+            _ => Err(source
+                .error(&version.span(), format!("write `version = {VERSION}`, without quotes"))),
+        }
+    }
+}

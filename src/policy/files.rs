@@ -1,0 +1,149 @@
+//! What `[paths]` and self-protection say about one path, and the files that a glob stands for.
+
+use std::fs;
+use std::path::Path;
+
+use globset::GlobBuilder;
+
+use super::Match;
+use super::inquiry::Inquiry;
+use crate::harness::json::excerpt;
+use crate::harness::path_walk::Location;
+use crate::harness::{Access, Decision};
+
+/// How many names one glob may look at.
+const MAX_ENTRIES: usize = 20_000;
+
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub(super) enum Touch {
+    Read,
+    /// It is given to a program that is not known, which may do anything with it.
+    Use,
+    Write,
+    /// A write that takes a folder's contents along.
+    Remove,
+}
+
+impl Inquiry<'_> {
+    /// Judges a path. `outside` is the decision if it is merely not in an allowed folder.
+    pub(super) fn touch(&mut self, path: &str, at: &Location, touch: Touch, outside: Decision) {
+        let policy = self.policy;
+        let changed = (touch >= Touch::Use).then(|| policy.protected.changed(at)).flatten();
+        if let Some(what) = changed {
+            self.protects(path, &format!("is {what}"), touch);
+        } else if let Some(what) =
+            (touch == Touch::Remove).then(|| policy.protected.inside(at)).flatten()
+        {
+            self.protects(path, &format!("holds {what}"), touch);
+        }
+        let (access, key, list) = match touch {
+            Touch::Read | Touch::Use => (Access::Read, "read", &policy.file.paths.read),
+            Touch::Write | Touch::Remove => (Access::Write, "write", &policy.file.paths.write),
+        };
+        let Err(refused) = policy.paths.permit(path, at, access) else { return };
+        let pattern = policy.paths.denying(at);
+        let said = match policy.file.paths.deny.iter().find(|entry| Some(&*entry.value) == pattern)
+        {
+            Some(entry) => Match::new("paths.deny", Decision::Deny, refused.0)
+                .at(policy.source.line(&entry.span))
+                .fix(format!("remove {} from paths.deny", excerpt(&entry.value))),
+            None => {
+                let folder =
+                    at.target.parent().filter(|_| !at.target.is_dir()).unwrap_or(&at.target);
+                let near = folder
+                    .strip_prefix(&policy.base)
+                    .map_or(folder, |near| if near == "" { ".".as_ref() } else { near });
+                Match::new("paths", outside, refused.0).at(policy.line_of(list)).adding(
+                    "paths",
+                    key,
+                    &near.to_string_lossy(),
+                )
+            }
+        };
+        self.note(said);
+    }
+
+    pub(super) fn protects(&mut self, path: &str, is: &str, touch: Touch) {
+        let decision = if touch == Touch::Use { Decision::Ask } else { Decision::Deny };
+        let reason = format!("{} {is}, which only a person may change", excerpt(path));
+        self.note(Match::new("self-protection", decision, reason));
+    }
+}
+
+/// The existing paths that a glob matches, spelled as it is. `None` if that cannot be found out.
+///
+/// `\` escapes. Unless `hidden` is set, a leading dot is only matched by a dot, as in a shell.
+pub(super) fn expand(start: &Path, pattern: &str, hidden: bool) -> Option<Vec<String>> {
+    let (mut reached, mut looked_at) =
+        (vec![String::from(if pattern.starts_with('/') { "/" } else { "" })], 0);
+    let mut list = |folder: &str, dots: bool| {
+        let names =
+            fs::read_dir(start.join(folder)).into_iter().flatten().flatten().take(MAX_ENTRIES + 1);
+        let names: Vec<_> =
+            names.map(|entry| entry.file_name().into_string().ok()).collect::<Option<_>>()?;
+        looked_at += names.len() + 1;
+        let shown = names.into_iter().filter(|name| dots || !name.starts_with('.'));
+        (looked_at <= MAX_ENTRIES).then(|| shown.collect::<Vec<_>>())
+    };
+    let join = |folder: &str, name: &str| {
+        if folder.is_empty() || folder == "/" {
+            format!("{folder}{name}")
+        } else {
+            format!("{folder}/{name}")
+        }
+    };
+    let names: Vec<_> = pattern.split('/').filter(|name| !name.is_empty()).collect();
+    for (position, &name) in names.iter().enumerate() {
+        if name == "**" {
+            // It is `*` to bash and any depth to zsh, so both are covered.
+            let (mut next, last) = (0, position + 1 == names.len());
+            while let Some(folder) = reached.get(next).cloned() {
+                if !start.join(&folder).is_symlink() || next == 0 {
+                    let below = list(&folder, hidden)?.into_iter().map(|name| join(&folder, &name));
+                    reached.extend(below.filter(|path| last || start.join(path).is_dir()));
+                }
+                next += 1;
+            }
+            reached.retain(|path| !(last && path.is_empty()));
+            continue;
+        }
+        let glob = GlobBuilder::new(name)
+            .backslash_escape(true)
+            .allow_unclosed_class(true)
+            .build()
+            .ok()?
+            .compile_matcher();
+        let mut matched = Vec::new();
+        for folder in &reached {
+            let candidates = match name.contains(['*', '?', '[', '{']) {
+                // Older shells let `.*` match the parent folder too.
+                true if name.starts_with('.') && !hidden => {
+                    [list(folder, true)?, vec!["..".into()]].concat()
+                }
+                true => list(folder, hidden || name.starts_with("\\."))?,
+                false => {
+                    matched.push(join(
+                        folder,
+                        &name.replace("\\\\", "\0").replace('\\', "").replace('\0', "\\"),
+                    ));
+                    continue;
+                }
+            };
+            let matches = |found: &&String| {
+                if *found == ".." {
+                    name.trim_start_matches('.').trim_matches(['*', '?']).is_empty()
+                } else {
+                    glob.is_match(found)
+                }
+            };
+            matched.extend(candidates.iter().filter(matches).map(|found| join(folder, found)));
+        }
+        reached = matched;
+    }
+    let folders_only = pattern.ends_with('/');
+    reached.retain(|path| {
+        start.join(path).symlink_metadata().is_ok() && (!folders_only || start.join(path).is_dir())
+    });
+    reached.sort();
+    Some(reached)
+}

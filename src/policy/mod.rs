@@ -1,0 +1,148 @@
+//! `harness.toml`: rules that are stated once, reviewed like code, and compiled into the core's own.
+//!
+//! `docs/policy.md` is the reference of the file.
+
+mod compile;
+mod condition;
+mod error;
+pub(crate) mod file;
+mod files;
+mod index;
+mod inquiry;
+mod patch;
+mod protect;
+mod rules;
+mod schemas;
+mod shell;
+mod text;
+pub(crate) mod tools;
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub use error::PolicyError;
+pub use inquiry::Match;
+pub use schemas::Schemas;
+
+use crate::harness::boundary::{Rewrite, RuleSet};
+use crate::harness::{Boundary, Call, Objection, Ruling};
+pub(crate) use compile::Compiled;
+use inquiry::Inquiry;
+
+/// A loaded policy file. Clones are cheap.
+#[derive(Clone)]
+pub struct Policy {
+    pub(crate) compiled: Arc<Compiled>,
+    pub(crate) rules: Boundary,
+}
+
+/// Where a policy applies, if not in the folder of its file, and what it checks beside its rules.
+#[derive(Debug, Default)]
+pub struct Loader {
+    project: Option<PathBuf>,
+    home: Option<PathBuf>,
+    journals: Vec<PathBuf>,
+    schemas: Option<Schemas>,
+}
+
+impl Loader {
+    /// Sets the folder from which the policy's relative entries, and calls with no `cwd`, start.
+    #[must_use]
+    pub fn project(self, folder: impl Into<PathBuf>) -> Self {
+        Self { project: Some(folder.into()), ..self }
+    }
+
+    /// Sets what `~` means. The default is the user's home folder.
+    #[must_use]
+    pub fn home(self, folder: impl Into<PathBuf>) -> Self {
+        Self { home: Some(folder.into()), ..self }
+    }
+
+    /// Names a journal's file, which no call may then change.
+    #[must_use]
+    pub fn journal(mut self, file: impl Into<PathBuf>) -> Self {
+        self.journals.push(file.into());
+        self
+    }
+
+    /// Holds each call's arguments to its tool's schema. A tool with none is denied.
+    #[must_use]
+    pub fn schemas(self, schemas: Schemas) -> Self {
+        Self { schemas: Some(schemas), ..self }
+    }
+
+    /// Reads and compiles a policy, and tries each rule on its examples.
+    pub fn load(self, file: impl AsRef<Path>) -> Result<Policy, PolicyError> {
+        let source = text::Source::read(file.as_ref(), 4 << 20)?;
+        let compiled = Arc::new(Compiled::new(source, self)?);
+        let mut rules = Boundary::new();
+        if let Some(repeats) = &compiled.file.limits.repeats {
+            rules = rules.max_repeats(repeats.value.get());
+        }
+        Arc::make_mut(&mut rules.rules).sets.push(compiled.clone());
+        let policy = Policy { compiled, rules };
+        rules::try_examples(&policy).map(|()| policy)
+    }
+}
+
+impl Policy {
+    /// Reads a policy that applies in the folder of its file. [`Loader`] has further choices.
+    pub fn load(file: impl AsRef<Path>) -> Result<Self, PolicyError> {
+        Loader::default().load(file)
+    }
+
+    /// A boundary with the policy's rules, to which you can add your own.
+    ///
+    /// It is an error if the file sets a limit on whole runs, which a boundary would not keep.
+    pub fn boundary(&self) -> Result<Boundary, PolicyError> {
+        self.compiled.refuse_limits(&[], "a boundary sees single calls, and cannot keep it")?;
+        Ok(self.rules.fresh())
+    }
+
+    /// What the policy says about one call. Nothing is run, counted or recorded.
+    pub fn decide(&self, call: Call) -> Ruling {
+        self.rules.evaluate(call)
+    }
+
+    /// Everything in the file that has a say on this call, the strictest first.
+    pub fn explain(&self, call: &Call) -> Vec<Match> {
+        let ruling = self.decide(call.clone());
+        let mut inquiry = Inquiry::new(&self.compiled, true);
+        if call.intent.flaw.is_none() {
+            inquiry.examine(call, &mut Vec::new());
+            inquiry.conditions(ruling.call());
+        }
+        inquiry.sorted(&ruling)
+    }
+
+    /// The JSON Schema of the file, for editors.
+    pub fn json_schema() -> serde_json::Value {
+        let settings = schemars::generate::SchemaSettings::draft07();
+        settings.into_generator().into_root_schema_for::<file::File>().to_value()
+    }
+}
+
+impl fmt::Debug for Policy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Policy").field(&self.compiled.source.path).finish()
+    }
+}
+
+impl RuleSet for Compiled {
+    fn names(&self) -> Vec<&str> {
+        self.rule_names.iter().map(String::as_str).collect()
+    }
+
+    fn resolve(&self, as_sent: &Call, rewrites: &mut Vec<Rewrite>) -> Vec<Objection> {
+        let mut inquiry = Inquiry::new(self, false);
+        inquiry.examine(as_sent, rewrites);
+        inquiry.objections()
+    }
+
+    fn judge(&self, resolved: &Call) -> Vec<Objection> {
+        let mut inquiry = Inquiry::new(self, false);
+        inquiry.conditions(resolved);
+        inquiry.objections()
+    }
+}

@@ -1,0 +1,162 @@
+//! A command's words, sorted into its subcommand, its options and its operands.
+
+use super::programs::{self, Operands, Program, lists};
+use super::words::Word;
+
+pub(super) struct Command<'a> {
+    pub(super) name: &'a Word,
+    pub(super) program: &'static Program,
+    /// The words after the name, without the harmless options ahead of a subcommand.
+    pub(super) narrow: Vec<&'a Word>,
+    /// The folders that it changes into first, as with `git -C`.
+    pub(super) folders: Vec<Word>,
+    /// The values of `git -c`.
+    pub(super) settings: Vec<&'a Word>,
+    pub(super) options: Vec<Opt>,
+    pub(super) operands: Vec<Operand<'a>>,
+    /// Whether its first operand is the subcommand that `program` describes.
+    pub(super) has_subcommand: bool,
+}
+
+pub(super) struct Opt {
+    pub(super) name: String,
+    pub(super) value: Option<Word>,
+    /// The word that it is part of.
+    pub(super) word: Word,
+}
+
+pub(super) struct Operand<'a> {
+    pub(super) word: &'a Word,
+    /// It follows an option that is not known, whose value it may be.
+    pub(super) after_option: bool,
+    /// It comes after `--`, so it is no option whatever it turns out to be.
+    pub(super) after_options: bool,
+}
+
+/// Settings of `git -c` that run nothing.
+const HARMLESS_SETTINGS: [&str; 9] = [
+    "color.",
+    "advice.",
+    "user.name=",
+    "user.email=",
+    "core.quotepath=",
+    "core.pager=cat\n",
+    "core.editor=true\n",
+    "commit.gpgsign=false\n",
+    "init.defaultbranch=",
+];
+
+impl<'a> Command<'a> {
+    pub(super) fn new(name: &'a Word, words: &'a [Word]) -> Self {
+        let (program, has_subcommand) = programs::find(name.program(), "");
+        let (narrow, folders, settings, options, operands) = Default::default();
+        let mut command =
+            Self { name, program, narrow, folders, settings, options, operands, has_subcommand };
+        let rest = command.leading_options(words);
+        command.narrow.extend(rest);
+        let subcommand = rest.first().map_or("", |word| &word.text);
+        (command.program, command.has_subcommand) = programs::find(name.program(), subcommand);
+        command.sort(rest);
+        command
+    }
+
+    pub(super) fn has(&self, options: &str) -> bool {
+        self.options.iter().any(|option| lists(options, &option.name))
+    }
+
+    /// The program's name and its subcommand, as an entry of `allow` would give them.
+    pub(super) fn suggested_entry(&self) -> String {
+        let word = |word: &&&Word| {
+            word.text.starts_with(|c: char| c.is_ascii_lowercase())
+                && !word.text.contains(['.', '/', ' '])
+        };
+        let branches = programs::leading(self.name.program()).is_some()
+            || self.program.operands == Operands::Use;
+        let subcommand =
+            self.narrow.first().filter(word).filter(|word| branches && word.is_known());
+        subcommand.map_or_else(
+            || self.name.text.clone(),
+            |subcommand| format!("{} {subcommand}", self.name),
+        )
+    }
+
+    fn leading_options(&mut self, mut words: &'a [Word]) -> &'a [Word] {
+        let Some(leading) = programs::leading(self.name.program()) else { return words };
+        while let [word, rest @ ..] = words {
+            let (option, attached) =
+                word.text.split_once('=').map_or((&*word.text, None), |(o, v)| (o, Some(v)));
+            let toolchain = self.name.program() == "cargo"
+                && option.starts_with('+')
+                && !option.contains('/')
+                && word.is_known();
+            let takes_value = lists(leading.folder, option) || lists(leading.valued, option);
+            let next = rest.first().filter(|_| takes_value && attached.is_none());
+            let value = next.cloned().or(attached.map(Word::new));
+            let setting = next.filter(|_| self.name.program() == "git" && option == "-c");
+            let harmless = |setting: &Word| {
+                let text = format!("{}\n", setting.text.to_lowercase());
+                !setting.splits
+                    && setting.text.lines().count() == 1
+                    && HARMLESS_SETTINGS.iter().any(|start| text.starts_with(start))
+            };
+            if lists(leading.folder, option) {
+                self.folders.extend(value);
+            } else if !option.starts_with('-') && !toolchain {
+                break;
+            } else if !(toolchain
+                || lists(leading.harmless, option)
+                || setting.is_some_and(harmless))
+            {
+                self.narrow.extend([word].into_iter().chain(next));
+                self.settings.extend(setting);
+                let value = value.filter(|_| setting.is_none());
+                self.options.push(Opt { name: option.into(), value, word: word.clone() });
+            }
+            words = rest.get(usize::from(next.is_some())..).unwrap_or_default();
+        }
+        words
+    }
+
+    fn sort(&mut self, words: &'a [Word]) {
+        let (program, mut words) = (self.program, words.iter());
+        let (mut after_options, mut after_option) = (false, false);
+        while let Some(word) = words.next() {
+            let text = &word.text;
+            if after_options || !text.starts_with('-') || text == "-" {
+                self.operands.push(Operand {
+                    word,
+                    after_option: std::mem::take(&mut after_option),
+                    after_options,
+                });
+                after_options |= program.operands == Operands::Script;
+                continue;
+            }
+            let part = |value: &str| Word { text: value.into(), splits: word.splits };
+            let mut add = |name: &str, attached: Option<Word>| {
+                let value = attached
+                    .or_else(|| program.takes_value(name).then(|| words.next().cloned())?);
+                after_option = value.is_none() && name != "--";
+                self.options.push(Opt { name: name.into(), value, word: word.clone() });
+            };
+            if text.starts_with("--") || program.one_dash {
+                let (name, attached) = text
+                    .split_once('=')
+                    .map_or((&**text, None), |(name, value)| (name, Some(part(value))));
+                add(program.in_full(name), attached);
+                after_options = text == "--" && !program.one_dash;
+                continue;
+            }
+            for (at, letter) in text.char_indices().skip(1).take(64) {
+                let (name, rest) =
+                    (format!("-{letter}"), text.get(at + letter.len_utf8()..).unwrap_or_default());
+                let attached = (program.takes_value(&name)
+                    || !rest.starts_with(char::is_alphanumeric))
+                    && !rest.is_empty();
+                add(&name, attached.then(|| part(rest)));
+                if attached {
+                    break;
+                }
+            }
+        }
+    }
+}

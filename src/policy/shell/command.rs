@@ -1,0 +1,436 @@
+//! The verdict on one simple command, and on whatever it runs in turn.
+
+use std::path::{Component, Path, PathBuf};
+
+use super::arguments::Command;
+use super::lift::UNKNOWN;
+use super::operands::candidates;
+use super::programs::{Operands, lists};
+use super::scripts::{awk_only_filters, sed_only_filters};
+use super::walk::Flow;
+use super::words::{Word, shown};
+use super::wrappers::{Inner, Wrapped, is_shell, unwrap};
+use super::{Places, Shell};
+use crate::harness::Decision;
+use crate::harness::json::excerpt;
+use crate::harness::path_walk::locate;
+use crate::policy::files::Touch;
+use crate::policy::{Match, patch};
+
+/// What `harness` can do for a person alone: answer, or change what guards the agent.
+const PERSONS_OWN: &str = "approve resolve unpause grants ui serve init hook";
+
+/// Parts of the names of variables that are usually exported, and that change what programs do.
+const POTENT: [&str; 30] = [
+    "PATH",
+    "HOME",
+    "IFS",
+    "PWD",
+    "SHELL",
+    "BASH",
+    "PROMPT",
+    "PS4",
+    "GLOB",
+    "POSIX",
+    "PROXY",
+    "PAGER",
+    "EDITOR",
+    "VISUAL",
+    "TMPDIR",
+    "CONFIG",
+    "FLAGS",
+    "OPTS",
+    "OPTIONS",
+    "LD_",
+    "GIT_",
+    "SSH_",
+    "XDG_",
+    "CARGO",
+    "RUST",
+    "NODE",
+    "PYTHON",
+    "HARNESS",
+    "LESS",
+    "VIRTUAL_ENV",
+];
+
+impl Shell<'_, '_> {
+    /// `vouched`: an entry of `allow` named this command together with its wrapper.
+    pub(super) fn command(
+        &mut self,
+        words: &[Word],
+        input: Option<&Word>,
+        places: &Places,
+        vouched: bool,
+    ) -> Flow {
+        let wrapped = unwrap(words);
+        let own = wrapped.as_ref().map_or(words, |wrapped| &wrapped.own);
+        let (Some((name, arguments)), Some((_, all))) = (own.split_first(), words.split_first())
+        else {
+            return Flow::stay(places);
+        };
+        self.inquiry.culprit = Some(shown(words));
+        let command = Command::new(name, arguments);
+        let here = command
+            .folders
+            .iter()
+            .fold(places.clone(), |places, folder| self.enter(folder, &places, true).ok);
+        if !name.is_known() {
+            self.unknown("the command's name");
+        }
+
+        // An entry may reach into the inner command, as `npx tsc` does.
+        let whole = wrapped
+            .as_ref()
+            .filter(|wrapped| wrapped.offset < words.len())
+            .map(|_| Command::new(name, all));
+        let listed = [Some(&command), whole.as_ref()]
+            .into_iter()
+            .flatten()
+            .filter(|command| self.listed(command))
+            .count()
+            > 0;
+        let allowed = self.allowed(whole.as_ref().unwrap_or(&command), places);
+        let is_plain_shell = is_shell(&name.text)
+            && wrapped.is_some()
+            && command
+                .options
+                .iter()
+                .all(|o| lists("-c -l -e -u -x -o --noprofile --norc --login", &o.name));
+        if !(listed || vouched || is_plain_shell || allowed.is_some()) {
+            let said = Match::new("", Decision::Ask, "the policy does not name this command");
+            self.inquiry.unnamed(if name.is_known() {
+                said.adding("commands", "allow", &command.suggested_entry())
+            } else {
+                said
+            });
+        } else if !listed {
+            self.risky_options(&command);
+        }
+        self.approves(&command, words, wrapped.is_some());
+        self.operands(&command, &here);
+        self.embedded(&command, input, &here, wrapped.is_some());
+
+        match wrapped {
+            Some(wrapped) => {
+                let vouched = allowed.is_some_and(|length| length > wrapped.offset);
+                self.inner(wrapped, input, &here, vouched).unwrap_or_else(|| Flow::stay(places))
+            }
+            None => self.built_in(&command, places),
+        }
+    }
+
+    /// Notes each entry of `ask` and `deny` that describes the command.
+    fn listed(&mut self, command: &Command) -> bool {
+        let commands = &self.inquiry.policy.commands;
+        let mut any = false;
+        for (rule, decision, entries) in [
+            ("commands.ask", Decision::Ask, &commands.ask),
+            ("commands.deny", Decision::Deny, &commands.deny),
+        ] {
+            for entry in entries.iter().filter(|entry| entry.describes(command)) {
+                let verb =
+                    if decision == Decision::Ask { "needs a person" } else { "may not be run" };
+                let said = Match::new(rule, decision, format!("`{}` {verb}", entry.written))
+                    .at(entry.line);
+                self.inquiry
+                    .note(said.fix(format!("remove {} from {rule}", excerpt(&entry.written))));
+                any = true;
+            }
+        }
+        any
+    }
+
+    /// The number of words in the longest entry of `allow` with which the command starts.
+    fn allowed(&mut self, command: &Command, places: &Places) -> Option<usize> {
+        let policy = self.inquiry.policy;
+        let lies_in = |folder: &Path| {
+            let programs = candidates(&command.name.text, places);
+            let folder = policy.paths.locate(&format!("{}/", folder.display()), None).ok();
+            let inside = |program: &PathBuf| {
+                locate(program)
+                    .ok()
+                    .zip(folder.as_ref())
+                    .is_some_and(|(at, folder)| at.entry.starts_with(&folder.target))
+            };
+            command.name.is_known() && !programs.is_empty() && programs.iter().all(inside)
+        };
+        let entry = policy
+            .commands
+            .allow
+            .iter()
+            .filter(|entry| entry.starts(command, lies_in))
+            .max_by_key(|entry| entry.words.len())?;
+        if self.inquiry.explaining {
+            self.inquiry.note(
+                Match::new(
+                    "commands.allow",
+                    Decision::Allow,
+                    format!("`{}` is allowed", entry.written),
+                )
+                .at(entry.line),
+            );
+        }
+        Some(entry.words.len() + 1)
+    }
+
+    fn risky_options(&mut self, command: &Command) {
+        let allow = &self.inquiry.policy.commands.allow;
+        let is_git = command.name.program() == "git";
+        let leading = |name: &str| {
+            is_git
+                && (lists("--exec-path --config-env", name)
+                    || name == "-c" && !command.settings.is_empty())
+        };
+        for option in command
+            .options
+            .iter()
+            .filter(|option| lists(command.program.risky, &option.name) || leading(&option.name))
+        {
+            if !allow.iter().any(|entry| entry.names(&option.name, command)) {
+                let said = Match::new(
+                    "",
+                    Decision::Ask,
+                    format!("`{}` makes it write or run something else", option.name),
+                );
+                self.inquiry.unnamed(said.adding(
+                    "commands",
+                    "allow",
+                    &format!("{} {}", command.suggested_entry(), option.name),
+                ));
+            }
+        }
+    }
+
+    pub(super) fn not_covered(&mut self, command: &Command, why: &str) {
+        let reason = format!("{why}, which allowing `{}` does not cover", command.name);
+        self.inquiry.unnamed(Match::new("", Decision::Ask, reason));
+    }
+
+    /// Also behind a launcher that is not known, as in `cargo run --bin harness -- approve`.
+    fn approves(&mut self, command: &Command, words: &[Word], is_wrapper: bool) {
+        let launches =
+            matches!(command.program.operands, Operands::Use | Operands::Script) && !is_wrapper;
+        let is_harness = |word: &Word| {
+            ["harness", "agent-boundary-cli", "agent-boundary", "agent_boundary"]
+                .contains(&word.program())
+        };
+        let Some(at) = words.iter().position(is_harness).filter(|at| *at == 0 || launches) else {
+            return;
+        };
+        let after = words.get(at..).and_then(<[Word]>::split_first).map(|(name, rest)| {
+            (name, rest.iter().filter(|w| w.text != "--").cloned().collect::<Vec<_>>())
+        });
+        let Some((name, rest)) = after else { return };
+        let inner = Command::new(name, &rest);
+        let subcommand = inner
+            .operands
+            .iter()
+            .find(|operand| !operand.after_option || lists(PERSONS_OWN, &operand.word.text));
+        if let Some(subcommand) =
+            subcommand.filter(|operand| lists(PERSONS_OWN, &operand.word.text))
+        {
+            let reason = format!("only a person may run `harness {}`", subcommand.word);
+            self.inquiry.note(Match::new("self-protection", Decision::Deny, reason));
+        }
+    }
+
+    /// Programs inside the command: in an option, an operand or its input.
+    fn embedded(
+        &mut self,
+        command: &Command,
+        input: Option<&Word>,
+        places: &Places,
+        is_wrapper: bool,
+    ) {
+        let (name, program) = (command.name.program(), command.program);
+        let values = |options| {
+            command
+                .options
+                .iter()
+                .filter(move |o| lists(options, &o.name))
+                .filter_map(|o| o.value.as_ref())
+        };
+        values(program.runs).for_each(|line| _ = self.line(line, places));
+        for (key, value) in
+            command.settings.iter().filter_map(|setting| setting.text.split_once('='))
+        {
+            let line = value.strip_prefix('!').map_or_else(
+                || if key.starts_with("alias.") { format!("git {value}") } else { value.into() },
+                Into::into,
+            );
+            let (depth, work, removed) = (self.depth, self.work, self.removed);
+            self.inquiry.only(&["commands.ask", "commands.deny", "self-protection"], |inquiry| {
+                Shell { inquiry, depth, work, removed }.line(&Word::new(line), places);
+            });
+            self.affords(1000);
+        }
+        let first = command
+            .operands
+            .first()
+            .map(|operand| operand.word)
+            .filter(|_| !command.has(program.instead));
+        let programs = || values("-e --expression --source").chain(first);
+        match name {
+            "sed" | "gsed"
+                if !programs()
+                    .all(|script| script.is_known() && sed_only_filters(&script.text)) =>
+            {
+                self.not_covered(command, "its script may write, read or run something else");
+            }
+            "awk" | "gawk" | "mawk" | "nawk"
+                if !programs()
+                    .all(|script| script.is_known() && awk_only_filters(&script.text)) =>
+            {
+                self.not_covered(command, "its program may write, read or run something else");
+            }
+            "apply_patch" => {
+                let paths = first.or(input).and_then(|text| patch::paths(&text.text).ok());
+                paths
+                    .iter()
+                    .flatten()
+                    .for_each(|path| self.path(path, Touch::Write, Decision::Deny, places));
+            }
+            _ => {}
+        }
+        let sources = lists("source .", name);
+        let from_input = first
+            .is_none_or(|script| script.text == "-" || script.text.starts_with("/dev/"))
+            || is_shell(name) && command.has("-s");
+        if (program.operands == Operands::Script || sources)
+            && from_input
+            && !command.has(program.instead)
+            && !is_wrapper
+        {
+            match input {
+                Some(script) if is_shell(name) || sources => _ = self.line(script, places),
+                None if is_shell(name) || sources => {
+                    self.unknown("the script that it reads from its input")
+                }
+                _ => self.not_covered(command, "it runs a program from its input"),
+            }
+        }
+    }
+
+    /// A shell line that another command runs. What is unknown in it could be any text at all.
+    fn line(&mut self, line: &Word, places: &Places) -> Option<Flow> {
+        if !line.is_known() {
+            self.unknown("part of the line that it runs");
+        }
+        self.nested(|shell| shell.script(&line.text.replace(UNKNOWN, "${unknown}"), places))
+    }
+
+    fn inner(
+        &mut self,
+        wrapped: Wrapped,
+        input: Option<&Word>,
+        places: &Places,
+        vouched: bool,
+    ) -> Option<Flow> {
+        wrapped.variables.iter().for_each(|variable| self.sets(variable, true));
+        let there = match &wrapped.folder {
+            Some(folder) => self.enter(folder, places, true).ok,
+            None => places.clone(),
+        };
+        let flow = wrapped.inner.iter().fold(None, |_, inner| match inner {
+            Inner::Line(line) => self.line(line, &there),
+            Inner::Command(words) => {
+                self.nested(|shell| shell.command(words, input, &there, vouched))
+            }
+        });
+        flow.filter(|_| wrapped.in_place)
+    }
+
+    /// Commands that change the shell itself.
+    fn built_in(&mut self, command: &Command, places: &Places) -> Flow {
+        let operands = || command.operands.iter().map(|operand| operand.word);
+        match &*command.name.text {
+            "cd" | "pushd" => {
+                let home = self.inquiry.policy.home.as_ref().filter(|_| command.name.text == "cd");
+                let home =
+                    home.map_or_else(Word::unknown, |home| Word::new(home.to_string_lossy()));
+                return self.enter(operands().next().unwrap_or(&home), places, command.has("-P"));
+            }
+            "popd" => return Flow::stay(&Places::UNKNOWN),
+            "set" | "export" | "declare" | "typeset" | "env"
+                if command.operands.is_empty()
+                    && (command.options.is_empty() || command.has("-p")) =>
+            {
+                self.not_covered(command, "it prints every variable, secret ones too");
+            }
+            "exit" => return Flow::stay(&Places::UNREACHED),
+            built_in @ ("export" | "declare" | "typeset" | "local" | "readonly" | "read"
+            | "unset") => {
+                let exported = built_in == "export" || command.has("-x -n -i");
+                operands().for_each(|word| {
+                    self.sets(word.text.split('=').next().unwrap_or_default(), exported)
+                });
+            }
+            "set"
+                if command.has("-a -k -P")
+                    || operands().any(|word| lists("allexport keyword physical", &word.text)) =>
+            {
+                self.not_covered(command, "it changes how later commands are read");
+            }
+            _ => {}
+        }
+        Flow::stay(places)
+    }
+
+    /// `cd`. Unless it is `physical`, `..` undoes the last name as it was written, link or not.
+    fn enter(&mut self, folder: &Word, places: &Places, physical: bool) -> Flow {
+        let from_anywhere = places.0.is_some() || folder.text.starts_with('/');
+        if !folder.is_known()
+            || folder.text == "-"
+            || folder.text.starts_with('+')
+            || !from_anywhere
+        {
+            self.unknown("the folder that it changes to");
+            return Flow::stay(&Places::UNKNOWN);
+        }
+        let (mut ok, mut may_fail) = (Places::UNREACHED, self.removed);
+        for path in candidates(&folder.text, places) {
+            let logical = path.components().fold(PathBuf::new(), |mut path, part| {
+                if part == Component::ParentDir {
+                    _ = path.pop()
+                } else {
+                    path.push(part)
+                }
+                path
+            });
+            let real = locate(&path).map_or(path, |at| at.target);
+            let reached =
+                if physical || !logical.is_dir() && real.is_dir() { real } else { logical };
+            may_fail |= !reached.is_dir();
+            self.path(&reached.to_string_lossy(), Touch::Read, Decision::Ask, places);
+            ok = ok.or(Places(Some(vec![reached])));
+        }
+        Flow { ok, failed: if may_fail { places.clone() } else { Places::UNREACHED } }
+    }
+
+    /// A variable that is set: for a program to see, or else only in the shell.
+    pub(super) fn sets(&mut self, variable: &str, for_a_program: bool) {
+        if self.inquiry.policy.commands.env.iter().any(|allowed| allowed == variable) {
+            return;
+        }
+        let plain = variable.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        let upper = variable.to_uppercase();
+        let lower_case_is_potent = upper.ends_with("PROXY")
+            || upper.starts_with("NPM_")
+            || lists("PATH CDPATH FPATH", &upper);
+        let potent = if variable == upper {
+            POTENT.iter().any(|part| upper.contains(part)) || lists("ENV CC CXX LD AR", variable)
+        } else {
+            lower_case_is_potent
+        };
+        if for_a_program || potent || !plain {
+            let name = Word::new(variable).to_string();
+            let said = Match::new(
+                "",
+                Decision::Ask,
+                format!("the variable {name} is not one that the policy lets be set"),
+            );
+            self.inquiry.unnamed(said.adding("commands", "env", &name));
+        }
+    }
+}

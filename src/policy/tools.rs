@@ -1,0 +1,173 @@
+//! The `[tools]` tables and the presets: what each tool is, and which arguments hold what.
+
+use serde_json::Value;
+
+use super::PolicyError;
+use super::file::{At, File, Names, Preset, Table};
+use super::index::Index;
+use super::text::Source;
+use crate::harness::argument::Argument;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Holds {
+    Reads,
+    Writes,
+    Urls,
+    Command,
+    Globs,
+    Filters,
+    UrlsIn,
+    Patch,
+}
+
+pub(crate) struct Described {
+    /// `tools.NAME`, which refusals give as their rule.
+    pub(super) rule: String,
+    pub(super) line: usize,
+    pub(crate) table: Table,
+    pub(super) arguments: Vec<(Holds, Argument)>,
+    pub(super) folder: Option<Argument>,
+    /// Whether a folder among its `writes` may be taken away, with all that is in it.
+    pub(super) removes: bool,
+    from_preset: bool,
+}
+
+pub(crate) struct Tools {
+    pub(super) all: Vec<Described>,
+    index: Index,
+}
+
+impl Tools {
+    pub(super) fn new(source: &Source, file: &File) -> Result<Self, PolicyError> {
+        file.tools.values().try_for_each(|table| validate(source, table))?;
+        let mut tables: Vec<(At<String>, Table, bool)> = Vec::new();
+        for preset in &file.presets {
+            let text = format!("version = 1\n{}", text_of(preset.value));
+            for (name, table) in File::parse(&Source::new("preset".as_ref(), text))?.tools {
+                // A table of the same name in the file changes the preset's, key by key.
+                let (name, table) = match file.tools.iter().find(|(own, _)| own.value == name.value)
+                {
+                    Some((own, changes)) => (own.clone(), overlay(changes.clone(), table)),
+                    None => (At { span: preset.span.clone(), ..name }, table),
+                };
+                tables.push((name, table, true));
+            }
+        }
+        for (name, table) in &file.tools {
+            if !tables
+                .iter()
+                .take_while(|(.., from_preset)| *from_preset)
+                .any(|(other, ..)| other == name)
+            {
+                tables.push((name.clone(), table.clone(), false));
+            }
+        }
+        let index = Index::new(source, tables.iter().enumerate().map(|(n, (name, ..))| (name, n)))?;
+        let describe = |(name, table, from_preset): (At<String>, Table, bool)| {
+            let declared = declarations(&table).into_iter().flat_map(|(holds, names)| {
+                names
+                    .iter()
+                    .flat_map(|names| names.value.all())
+                    .map(move |name| (holds, Argument::new(name)))
+            });
+            Described {
+                rule: format!("tools.{}", name.value),
+                line: source.line(&name.span),
+                arguments: declared.collect(),
+                folder: table.folder.as_ref().map(|folder| Argument::new(&folder.value)),
+                removes: table.writes.as_ref().is_some_and(|writes| writes.value.all().len() > 1),
+                table,
+                from_preset,
+            }
+        };
+        Ok(Self { all: tables.into_iter().map(describe).collect(), index })
+    }
+
+    /// Every table that names this tool. All of them apply.
+    pub(crate) fn named(&self, tool: &str) -> Vec<&Described> {
+        self.index.find(tool).into_iter().filter_map(|n| self.all.get(n)).collect()
+    }
+
+    /// As `named`. Where presets know different tools by one name, the arguments say which it is.
+    pub(super) fn for_call(&self, tool: &str, args: &Value) -> Vec<&Described> {
+        let mut tables = self.named(tool);
+        if tables.iter().filter(|table| table.from_preset).count() > 1 {
+            let given = |argument: &Argument| args.get(&argument.name).is_some();
+            let fits =
+                |table: &Described| table.arguments.iter().any(|(_, argument)| given(argument));
+            if tables.iter().any(|table| table.from_preset && fits(table)) {
+                tables.retain(|table| !table.from_preset || fits(table));
+            }
+        }
+        tables
+    }
+}
+
+fn text_of(preset: Preset) -> &'static str {
+    match preset {
+        Preset::Filesystem => include_str!("presets/filesystem.toml"),
+        Preset::Git => include_str!("presets/git.toml"),
+        Preset::Fetch => include_str!("presets/fetch.toml"),
+        Preset::Claude => include_str!("presets/claude.toml"),
+        Preset::Codex => include_str!("presets/codex.toml"),
+        Preset::Gemini => include_str!("presets/gemini.toml"),
+    }
+}
+
+fn declarations(table: &Table) -> [(Holds, &Option<Names>); 8] {
+    [
+        (Holds::Reads, &table.reads),
+        (Holds::Writes, &table.writes),
+        (Holds::Urls, &table.urls),
+        (Holds::Command, &table.command),
+        (Holds::Globs, &table.globs),
+        (Holds::Filters, &table.filters),
+        (Holds::UrlsIn, &table.urls_in),
+        (Holds::Patch, &table.patch),
+    ]
+}
+
+fn overlay(own: Table, preset: Table) -> Table {
+    macro_rules! keys {
+        ($($key:ident),+) => { Table { $($key: own.$key.or(preset.$key)),+ } };
+    }
+    keys!(
+        effect, decision, reads, writes, urls, command, folder, globs, filters, urls_in, patch,
+        key, ignore, secret, on_error, role, approver
+    )
+}
+
+fn validate(source: &Source, table: &Table) -> Result<(), PolicyError> {
+    let declared = declarations(table).map(|(_, names)| names);
+    for names in declared.into_iter().chain([&table.key, &table.ignore, &table.secret]).flatten() {
+        names.value.all().iter().try_for_each(|name| {
+            validate_argument(source, &At { value: name.clone(), span: names.span.clone() })
+        })?;
+    }
+    table.folder.iter().try_for_each(|folder| validate_argument(source, folder))?;
+    if let Some(role) = [&table.role, &table.approver]
+        .into_iter()
+        .flatten()
+        .find(|role| role.value.trim().is_empty())
+    {
+        return Err(source.error(&role.span, "nobody holds a role with no name"));
+    }
+    if let (Some(super::file::Effect::Read), Some(writes)) =
+        (table.effect, table.writes.as_ref().or(table.patch.as_ref()))
+        && !writes.value.all().is_empty()
+    {
+        return Err(
+            source.error(&writes.span, "a tool that writes cannot have `effect = \"read\"`")
+        );
+    }
+    Ok(())
+}
+
+pub(super) fn validate_argument(source: &Source, argument: &At<String>) -> Result<(), PolicyError> {
+    let name = argument.value.trim_end_matches('?');
+    if name.is_empty() || name.trim() != name || name.starts_with("args.") {
+        let problem = "write an argument's bare name, such as \"path\", or a pointer such as \"/options/path\"";
+        return Err(source.error(&argument.span, problem));
+    }
+    Ok(())
+}

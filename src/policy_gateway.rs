@@ -1,0 +1,73 @@
+//! A gateway from a policy file. It lies above both, since neither knows of the other.
+
+use std::time::Duration;
+
+use crate::gateway::{Barrier, Gateway, Journal, RunOptions, Tool};
+use crate::policy::file::{Effect, Holds, Names, OnError, Table};
+use crate::policy::{Policy, PolicyError};
+
+impl Policy {
+    /// A gateway with the policy's rules, tools and approval settings. Open its runs with
+    /// [`run_options`](Self::run_options), which carry the limits and the barrier.
+    ///
+    /// It is an error if the file sets a limit that a gateway would not keep.
+    pub fn gateway(&self, journal: Journal) -> Result<Gateway, PolicyError> {
+        let policy = self.compiled.clone();
+        policy.refuse_limits(&["limits.calls", "limits.seconds"], "a gateway does not keep it")?;
+        let mut gateway =
+            Gateway::new(self.rules.fresh(), journal).policy_text(&policy.source.text);
+        if let Some(expire) = policy.file.approvals.expire {
+            gateway = gateway.expire(expire.0);
+        }
+        Ok(gateway.other_tools(move |name| {
+            describe(&policy.tools.named(name).iter().map(|tool| &tool.table).collect::<Vec<_>>())
+        }))
+    }
+
+    /// A run of this name under the file's `[limits]` and `approvals.barrier`.
+    pub fn run_options(&self, name: impl Into<String>) -> RunOptions {
+        let (file, mut options) = (&self.compiled.file, RunOptions::new(name));
+        if let Some(calls) = &file.limits.calls {
+            options = options.max_calls(calls.value.get());
+        }
+        if let Some(seconds) = &file.limits.seconds {
+            options = options.timeout(Duration::from_secs(seconds.value.get()));
+        }
+        match file.approvals.barrier {
+            Some(Holds::PerAction) => options.barrier(Barrier::PerAction),
+            Some(Holds::RunWide) | None => options,
+        }
+    }
+}
+
+/// Where several tables name a tool, it only reads if none of them says otherwise.
+fn describe(tables: &[&Table]) -> Tool {
+    let says = |effect| tables.iter().any(|table| table.effect == Some(effect));
+    let writes = tables.iter().any(|table| {
+        table.effect.is_none()
+            && (table.writes.is_some() || table.patch.is_some() || table.command.is_some())
+    });
+    let names = |key: fn(&Table) -> &Option<Names>| {
+        let all = tables.iter().flat_map(|table| key(table)).flat_map(|names| names.value.all());
+        let mut names: Vec<_> = all.map(|name| name.trim_end_matches('?').to_owned()).collect();
+        names.sort();
+        names.dedup();
+        names
+    };
+    let mut tool = if says(Effect::Read) && !says(Effect::Write) && !writes {
+        Tool::read()
+    } else {
+        Tool::write()
+    };
+    tool = tool
+        .key(names(|table| &table.key))
+        .ignore(names(|table| &table.ignore))
+        .secret(names(|table| &table.secret));
+    if tables.iter().any(|table| table.on_error == Some(OnError::Unknown)) {
+        tool = tool.errors_are_ambiguous();
+    }
+    match tables.iter().rev().find_map(|table| table.approver.as_ref()) {
+        Some(role) => tool.approver(&role.value),
+        None => tool,
+    }
+}

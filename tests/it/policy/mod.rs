@@ -1,0 +1,62 @@
+//! `harness.toml`, through the library.
+
+mod file;
+mod gateway;
+mod rules;
+mod shell;
+mod tools;
+
+use std::fs;
+
+use agent_boundary::harness::{Call, Decision};
+use agent_boundary::policy::{Loader, Policy, PolicyError};
+use serde_json::{Value, json};
+
+use crate::support::{Tree, assert_cases};
+
+const CASES_POLICY: &str = include_str!("../../cases/harness.toml");
+
+fn loader(tree: &Tree) -> Loader {
+    Loader::default()
+        .home(tree.at("home"))
+        .journal(tree.at("home/.local/state/agent-boundary/journal.db"))
+}
+
+fn load_bytes(tree: &Tree, bytes: &[u8]) -> Result<Policy, PolicyError> {
+    fs::write(tree.at("project/harness.toml"), bytes).unwrap();
+    loader(tree).load(tree.at("project/harness.toml"))
+}
+
+/// A policy from the text that follows its version.
+fn policy(tree: &Tree, text: &str) -> Policy {
+    load_bytes(tree, format!("version = 1\n{text}").as_bytes()).unwrap()
+}
+
+fn cases_policy(tree: &Tree) -> Policy {
+    load_bytes(tree, CASES_POLICY.as_bytes()).unwrap()
+}
+
+/// `allow`, or the decision and its rule, as in `deny paths`.
+fn says(policy: &Policy, tool: &str, args: Value) -> String {
+    let ruling = policy.decide(Call::new(tool, args));
+    match (ruling.decision(), ruling.objections().first()) {
+        (Decision::Ask, Some(first)) => format!("ask {}", first.rule()),
+        (Decision::Deny, Some(first)) => format!("deny {}", first.rule()),
+        _ => "allow".into(),
+    }
+}
+
+fn shell(line: &str) -> Call {
+    Call::new("shell", json!({"command": line}))
+}
+
+#[test]
+fn the_shared_cases_hold() {
+    let tree = Tree::new();
+    let boundary = cases_policy(&tree).boundary().unwrap();
+    for name in ["calls", "commands", "hosts", "paths"] {
+        let cases =
+            fs::read_to_string(format!("{}/tests/cases/{name}.jsonl", env!("CARGO_MANIFEST_DIR")));
+        assert_cases(&boundary, &tree.fill(&cases.unwrap()));
+    }
+}
