@@ -1,0 +1,110 @@
+//! Calls from JSON Lines, one at a time, so that memory does not grow with their number.
+
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::PathBuf;
+
+use agent_boundary::harness::{Call, ToolCall};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+/// The library's limit on one call.
+const MAX_LINE_BYTES: usize = 64 << 20;
+
+pub(crate) struct Calls {
+    input: BufReader<Box<dyn Read>>,
+    line: Vec<u8>,
+    number: u64,
+    after_return: bool,
+}
+
+/// What the author of the file may say beside a call, as a host would.
+#[derive(Deserialize)]
+struct Beside {
+    cwd: Option<PathBuf>,
+    facts: Option<Map<String, Value>>,
+}
+
+impl Calls {
+    /// Reads UTF-8, or UTF-16 that starts with its mark.
+    pub(crate) fn new(input: impl Read + 'static) -> Self {
+        let decoded =
+            DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
+        Self {
+            input: BufReader::with_capacity(64 << 10, Box::new(decoded)),
+            line: Vec::new(),
+            number: 0,
+            after_return: false,
+        }
+    }
+
+    /// Whether the next call would have to be waited for.
+    pub(crate) fn is_drained(&self) -> bool {
+        self.input.buffer().trim_ascii_start().iter().all(|byte| *byte != b'\n')
+    }
+
+    /// The next line that is not blank: its number, and its call or why it has none.
+    pub(crate) fn next(&mut self) -> io::Result<Option<(u64, Result<Call, String>)>> {
+        while self.read_line()? {
+            let text = match std::str::from_utf8(&self.line) {
+                _ if self.line.len() > MAX_LINE_BYTES => {
+                    Err("the line is larger than the limit of 64 MiB")
+                }
+                _ if self.number == 1 && matches!(*self.line, [0, _, 0, ..] | [_, 0, _, 0, ..]) => {
+                    return Err(io::Error::other(
+                        "it looks like UTF-16 with no byte order mark; save it as UTF-8",
+                    ));
+                }
+                Ok(text) => Ok(text
+                    .trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}' || c == '\x1a')),
+                Err(_) => Err("the line is not UTF-8; save the file as UTF-8"),
+            };
+            if text != Ok("") {
+                return Ok(Some((self.number, text.map_err(Into::into).and_then(parse))));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Reads to a line feed, a carriage return or both. What lies past the limit is not kept.
+    fn read_line(&mut self) -> io::Result<bool> {
+        self.line.clear();
+        self.number += 1;
+        loop {
+            let buffer = self.input.fill_buf()?;
+            if std::mem::take(&mut self.after_return) && buffer.first() == Some(&b'\n') {
+                self.input.consume(1);
+                continue;
+            }
+            let end = buffer.iter().position(|byte| matches!(byte, b'\n' | b'\r'));
+            let (text, rest) = buffer.split_at(end.unwrap_or(buffer.len()));
+            if self.line.len() <= MAX_LINE_BYTES {
+                self.line.extend(text);
+            }
+            self.after_return = rest.first() == Some(&b'\r');
+            let used = text.len() + usize::from(end.is_some());
+            self.input.consume(used);
+            if end.is_some() || used == 0 {
+                return Ok(end.is_some() || !self.line.is_empty());
+            }
+        }
+    }
+}
+
+fn parse(line: &str) -> Result<Call, String> {
+    if line.starts_with('[') || line == "{" {
+        return Err("put each call whole on a line of its own, as `jq -c` does".into());
+    }
+    let mut call = ToolCall::parse(line).map_err(|error| error.to_string())?.call();
+    if line.contains("\"cwd\"") || line.contains("\"facts\"") {
+        let beside: Beside = serde_json::from_str(line)
+            .map_err(|error| format!("`cwd` must be text and `facts` an object: {error}"))?;
+        call = beside.cwd.into_iter().fold(call, Call::with_cwd);
+        call = beside
+            .facts
+            .into_iter()
+            .flatten()
+            .fold(call, |call, (name, value)| call.with_fact(name, value));
+    }
+    Ok(call)
+}

@@ -1,0 +1,89 @@
+//! `harness init`: a starter policy, short enough to be read before it is trusted.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+
+use agent_boundary::harness::visible;
+use clap::ValueEnum;
+use serde_json::json;
+
+use crate::places::POLICY;
+use crate::{Common, Failure};
+
+const EXAMPLES: &str = "Examples:
+  harness init                 for Claude Code, Codex and Gemini CLI
+  harness init filesystem      for that MCP server
+  harness init --policy ~/.config/agent-boundary/harness.toml     for all your projects";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Options {
+    /// The tools to guard. By default those of all three coding agents
+    preset: Option<Preset>,
+    /// Replace a policy that is already there
+    #[arg(long)]
+    force: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Preset {
+    Claude,
+    Codex,
+    Gemini,
+    Filesystem,
+    Git,
+    Fetch,
+}
+
+pub(crate) fn run(options: &Options, common: &Common) -> Result<(), Failure> {
+    let (paths, hosts, commands) = (
+        include_str!("starter/paths.toml"),
+        include_str!("starter/hosts.toml"),
+        include_str!("starter/commands.toml"),
+    );
+    let coding = [paths, hosts, commands];
+    let shell = r#"{"name": "Bash", "args": {"command": "cat .env"}}"#;
+    let (presets, parts, trial): (_, &[&str], _) = match options.preset {
+        None => (r#""claude", "codex", "gemini""#, &coding, shell),
+        Some(Preset::Claude) => (r#""claude""#, &coding, shell),
+        Some(Preset::Codex) => (r#""codex""#, &coding, shell),
+        Some(Preset::Gemini) => {
+            (r#""gemini""#, &coding, r#"{"name": "read_file", "args": {"file_path": ".env"}}"#)
+        }
+        Some(Preset::Filesystem) => {
+            (r#""filesystem""#, &[paths], r#"{"name": "read_text_file", "args": {"path": ".env"}}"#)
+        }
+        Some(Preset::Git) => {
+            (r#""git""#, &[paths], r#"{"name": "git_status", "args": {"repo_path": "/"}}"#)
+        }
+        Some(Preset::Fetch) => {
+            (r#""fetch""#, &[hosts], r#"{"name": "fetch", "args": {"url": "https://example.com"}}"#)
+        }
+    };
+    let text = include_str!("starter/head.toml").replace("PRESETS", presets)
+        + &parts.iter().map(|part| format!("\n{part}")).collect::<String>();
+
+    let file = common.named_policy().unwrap_or(POLICY.into());
+    let created = file
+        .parent()
+        .map_or(Ok(()), fs::create_dir_all)
+        .and_then(|()| if options.force { File::create(&file) } else { File::create_new(&file) });
+    created.and_then(|mut created| created.write_all(text.as_bytes())).map_err(
+        |error| match error.kind() {
+            io::ErrorKind::AlreadyExists if file.symlink_metadata().is_ok() => {
+                Failure::about(&file, "it is already there; edit it, or give --force to replace it")
+            }
+            _ => Failure::about(&file, error),
+        },
+    )?;
+    let name = file.to_string_lossy();
+    match common.json {
+        true => writeln!(io::stdout(), "{}", json!({"policy": name}))?,
+        false => writeln!(
+            io::stdout(),
+            "Wrote {}. Read it, then try:\n  echo '{trial}' | harness check --explain",
+            visible(&name)
+        )?,
+    }
+    Ok(())
+}

@@ -1,0 +1,137 @@
+//! The `harness` command. It reads, asks the library and prints; no decision is made here.
+
+mod calls;
+mod check;
+mod init;
+mod places;
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use agent_boundary::harness::visible;
+use agent_boundary::policy::{Policy, PolicyError};
+use clap::{Args, CommandFactory, Parser, Subcommand};
+use miette::{GraphicalReportHandler, GraphicalTheme};
+
+const EXAMPLES: &str = r#"Examples:
+  harness init
+  echo '{"name": "Bash", "args": {"command": "git push --force"}}' | harness check --explain
+
+Exit status: 0 done, or all allowed; 1 the answer is no; 2 bad usage or input."#;
+
+/// One policy file in front of an AI agent's tool calls.
+#[derive(Parser)]
+#[command(name = "harness", version, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(Args)]
+struct Common {
+    /// The policy. By default the nearest harness.toml, else ~/.config/agent-boundary/harness.toml
+    #[arg(long, global = true, value_name = "FILE", env = "HARNESS_POLICY")]
+    policy: Option<OsString>,
+    /// The journal, which no call may change. By default ~/.local/state/agent-boundary/journal.db
+    #[arg(
+        long,
+        global = true,
+        value_name = "PATH|URL",
+        env = "HARNESS_JOURNAL",
+        hide_env_values = true
+    )]
+    journal: Option<OsString>,
+    /// Print JSON Lines
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Write a commented starter policy
+    Init(init::Options),
+    /// Decide each call of a JSON Lines file or stdin. Nothing is run or recorded
+    Check(check::Options),
+    /// Print the JSON Schema of harness.toml, for an editor
+    #[command(after_help = "Example:\n  harness schema > harness.schema.json")]
+    Schema,
+    /// Print a script that completes this command in a shell
+    #[command(after_help = "Example:\n  source <(harness completions bash)")]
+    Completions { shell: clap_complete::Shell },
+}
+
+/// Why a command could not do its job.
+enum Failure {
+    Policy(PolicyError),
+    Input(String),
+    Output(io::Error),
+}
+
+impl From<PolicyError> for Failure {
+    fn from(error: PolicyError) -> Self {
+        Self::Policy(error)
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self::Output(error)
+    }
+}
+
+impl Failure {
+    fn about(path: impl Into<PathBuf>, problem: impl std::fmt::Display) -> Self {
+        Self::Input(format!("{}: {problem}", path.into().display()))
+    }
+}
+
+fn main() -> ExitCode {
+    let message = match run(Cli::parse()) {
+        Ok(true) => return ExitCode::SUCCESS,
+        Ok(false) => return ExitCode::FAILURE,
+        // The status of a program that SIGPIPE ended: nothing is claimed about the rest.
+        Err(Failure::Output(error)) if error.kind() == io::ErrorKind::BrokenPipe => {
+            return ExitCode::from(141);
+        }
+        Err(Failure::Output(error)) => format!("error: cannot write the output: {error}\n"),
+        Err(Failure::Input(problem)) => format!("error: {}\n", visible(&problem)),
+        Err(Failure::Policy(error)) => pointed_at(&error),
+    };
+    let _ = anstream::stderr().write_all(message.as_bytes());
+    ExitCode::from(2)
+}
+
+/// Whether the answer is yes.
+fn run(Cli { command, common }: Cli) -> Result<bool, Failure> {
+    match command {
+        Command::Check(options) => return check::run(&options, &common),
+        Command::Init(options) => init::run(&options, &common)?,
+        Command::Schema => writeln!(io::stdout(), "{:#}", Policy::json_schema())?,
+        Command::Completions { shell } => {
+            // The generator panics if it cannot write, so it writes to memory.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "harness", &mut script);
+            io::stdout().write_all(&script)?;
+        }
+    }
+    Ok(true)
+}
+
+fn pointed_at(error: &PolicyError) -> String {
+    let mut theme = GraphicalTheme::unicode();
+    theme.characters.error = "error:".into();
+    let mut text = String::new();
+    let rendered = GraphicalReportHandler::new_themed(theme)
+        .with_wrap_lines(false)
+        .render_report(&mut text, error);
+    // A minified file is one line, which would fill the screen.
+    if rendered.is_ok() && text.len() < 4000 {
+        text.trim_start().into()
+    } else {
+        format!("error: {error}\n")
+    }
+}
