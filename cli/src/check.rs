@@ -37,7 +37,7 @@ pub(crate) struct Options {
     #[arg(long, value_name = "NAME", default_value = "agent")]
     principal: String,
     /// A role that the principal holds. Repeat it for more
-    #[arg(long = "role", value_name = "ROLE")]
+    #[arg(long = "role", value_name = "ROLE", value_delimiter = ',')]
     roles: Vec<String>,
 }
 
@@ -143,15 +143,21 @@ impl Answer {
     fn write_row(&self, out: &mut impl Write, first: bool) -> io::Result<()> {
         let (dim, bold) = (Style::new().dimmed(), Style::new().bold());
         if first {
-            writeln!(out, "{dim}LINE  DECISION  {:<40}  RULE: REASON{dim:#}", "CALL")?;
+            writeln!(out, "{dim}LINE  DECISION  {:<20}  CALL{dim:#}", "RULE")?;
         }
         let call = self.call.as_ref().map_or("(not a call)".into(), summary);
-        write!(out, "{:>4}  {}  ", self.line, painted(self.decision, 8))?;
-        match &self.objection {
-            Some((rule, reason)) => {
-                writeln!(out, "{call:<40}  {bold}{}{bold:#}: {}", visible(rule), visible(reason))?
-            }
-            None => writeln!(out, "{call}")?,
+        let (rule, reason) =
+            self.objection.as_ref().map_or(("", ""), |(rule, reason)| (rule, reason));
+        writeln!(
+            out,
+            "{:>4}  {}  {bold}{:<20}{bold:#}  {call}",
+            self.line,
+            painted(self.decision, 8),
+            visible(rule)
+        )?;
+        // A reason is a sentence, so it gets a line of its own.
+        if !reason.is_empty() && self.matches.as_ref().is_none_or(Vec::is_empty) {
+            writeln!(out, "{:8}{}", "", visible(reason))?;
         }
         for said in self.matches.iter().flatten() {
             let place = said.line.map_or("built in".into(), |line| format!("line {line}"));

@@ -191,7 +191,7 @@ fn the_table_explains_and_keeps_a_models_text_as_text() {
     let calls = "{\"name\":\"write\",\"args\":{\"path\":\"src/\\u001b[2J\\u202e\\u009b\"}}\n{\"name\":\"now\"}";
     let ran = project.run(&["check", "--explain"], calls);
     for expected in [
-        "   1  deny      write src/\\u{1b}[2J",
+        "   1  deny      paths                 write src/\\u{1b}[2J",
         "paths (line 2)",
         "add to [paths]: write = [\"src\"]",
         "allow tools.now (line 4)",
@@ -350,6 +350,23 @@ fn the_starter_stops_secrets_outside_writes_and_destruction() {
         "dd if=/dev/zero of=src/lib.rs",
         "mkfs.ext4 /dev/sda",
         "mv . /tmp/gone",
+        "git checkout src/lib.rs",
+        "git checkout HEAD~1 .",
+        "git branch -f main HEAD~3",
+        "git remote -v remove origin",
+        "git init /usr/x",
+        "chmod +x /usr/x",
+        "python -m venv /usr/x",
+        "npm install --prefix /usr x",
+        "gcc -o/usr/x a.c",
+        "go test --exec=rm",
+        "python3 -mtimeit x",
+        "make SHELL=x",
+        "npx -p other tsc",
+        "jq -n env",
+        "env -0",
+        "rg -uu x -g .env",
+        "echo x > .git/hooks/pre-commit",
     ];
     let lines = lines.map(String::from);
     let through = lines

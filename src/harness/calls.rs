@@ -105,7 +105,9 @@ impl ToolCall {
             (_, Some(other)) if !matches!(other, "function" | "tool_call") => {
                 return Err(NotACall(format!("its `type` is {}", json::excerpt(other))));
             }
-            _ if value.get("role").is_some() => return Err(NotACall("it is a message".into())),
+            _ if value.get("role").is_some() && value.get("content").is_some() => {
+                return Err(NotACall("it is a message".into()));
+            }
             _ if value.get("function").is_some() => (Shape::Chat, "id", "/function"),
             _ => (Shape::Plain, "id", ""),
         };

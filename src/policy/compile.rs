@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use super::file::{At, File, Words};
 use super::index::Index;
 use super::protect::Protected;
-use super::rules::Rules;
+use super::rules::{Rules, check_tool_names};
 use super::shell::Commands;
 use super::text::Source;
 use super::tools::{Tools, validate_argument};
-use super::{Loader, PolicyError, Schemas};
+use super::{Loader, Mistakes, PolicyError};
 use crate::harness::path_walk::locate;
 use crate::harness::{Decision, HostAllowlist, InvalidEntry, PathAllowlist};
 
@@ -29,7 +29,7 @@ pub(crate) struct Compiled {
     pub(super) commands: Commands,
     pub(super) rules: Rules,
     pub(super) protected: Protected,
-    pub(super) schemas: Option<Schemas>,
+    pub(super) mistakes: Option<Mistakes>,
     /// The rules that the file's author wrote, as refusals name them.
     pub(super) rule_names: BTreeSet<String>,
 }
@@ -50,16 +50,17 @@ impl Compiled {
             default: file.default.as_ref().map_or(Decision::Ask, |default| default.value.into()),
             paths: paths(&source, &file, &base, home.as_deref())?,
             hosts: hosts(&source, &file.hosts.allow)?,
-            commands: Commands::new(&source, &file.commands)?,
+            commands: Commands::new(&source, &file.commands, home.as_deref())?,
             rules: Rules::new(&source, &file.rules)?,
             protected: Protected::new(&policy, &loader.journals, home.as_deref()),
-            schemas: loader.schemas,
+            mistakes: loader.mistakes,
             rule_names: BTreeSet::new(),
             source,
             file,
             base,
             home,
         };
+        check_tool_names(&compiled)?;
         compiled.rule_names = compiled.written_rules();
         Ok(compiled)
     }
@@ -122,6 +123,13 @@ fn paths(
     }
     let invalid =
         |entry: &At<String>, error: InvalidEntry| source.error(&entry.span, error.to_string());
+    let all = [&file.paths.read, &file.paths.write]
+        .into_iter()
+        .flatten()
+        .filter(|entry| entry.value != SCRATCH);
+    if let Some(entry) = all.chain(&file.paths.deny).find(|entry| entry.value.starts_with('$')) {
+        return Err(source.error(&entry.span, format!("variables are not expanded, other than the folder {SCRATCH}; the home folder is `~`")));
+    }
     for entry in &file.paths.deny {
         paths = paths.deny(&entry.value).map_err(|error| invalid(entry, error))?;
     }
@@ -129,12 +137,6 @@ fn paths(
     for (entry, write) in
         lists.into_iter().flat_map(|(list, write)| list.iter().map(move |entry| (entry, write)))
     {
-        if entry.value != SCRATCH && entry.value.starts_with('$') {
-            return Err(source.error(
-                &entry.span,
-                format!("of variables, only {SCRATCH} is known; the home folder is `~`"),
-            ));
-        }
         let scratch = entry.value == SCRATCH;
         for folder in if scratch {
             vec![std::env::temp_dir(), "/tmp".into()]

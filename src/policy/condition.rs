@@ -30,6 +30,21 @@ const BUILT_IN: [&str; 16] = [
     "google",
 ];
 
+const COMMON_FUNCTIONS: [&str; 12] = [
+    "startsWith",
+    "endsWith",
+    "contains",
+    "matches",
+    "size",
+    "lowerAscii",
+    "upperAscii",
+    "exists",
+    "all",
+    "double",
+    "split",
+    "trim",
+];
+
 /// The parser and the evaluator both recurse, once for each operator at worst.
 const MAX_BYTES: usize = 4096;
 const MAX_DEPTH: usize = 32;
@@ -63,9 +78,11 @@ impl Condition {
             ));
         }
         let program = ENV.compile(text).map_err(|errors| match errors.errors.first() {
-            Some(error) => {
-                format!("this is not valid CEL, at its character {}: {}", error.pos.1, error.msg)
-            }
+            Some(error) => format!(
+                "this is not valid CEL, at its character {}: {}",
+                error.pos.1,
+                plainly(&error.msg)
+            ),
             None => "this is not valid CEL".into(),
         })?;
         let mut reads = Reads::default();
@@ -101,7 +118,14 @@ impl Condition {
             Ok(cel::Value::Bool(holds)) => Ok(holds),
             Ok(other) => Err(format!("it gives a {}, not true or false", other.type_of())),
             Err(ExecutionError::NoSuchKey(key)) => Err(format!("`{key}` is missing")),
-            Err(error) => Err(error.to_string()),
+            Err(error) => {
+                let kind = |name| {
+                    Some(format!("`{name}` is {}", convert(call.args().get(name)?).type_of()))
+                };
+                let kinds: Vec<_> = self.reads.arguments.iter().filter_map(kind).collect();
+                Err(format!("{} ({})", error.to_string().replace('\n', " "), kinds.join(", "))
+                    .replace(" ()", ""))
+            }
         }
     }
 }
@@ -153,9 +177,26 @@ impl Reads {
                 });
                 return Err(format!("there is no variable `{name}`{hint}"));
             }
+            Expr::Select(select) if free(&select.operand, "tool") => {
+                return Err("`tool` is the tool's name itself".into());
+            }
             Expr::Select(select) => vec![&select.operand],
+            Expr::Call(call)
+                if ["_==_", "_!=_"].contains(&&*call.func_name) && compares_roles_to_text(call) =>
+            {
+                return Err(
+                    "`principal.roles` is a list, so write `'name' in principal.roles`".into()
+                );
+            }
             Expr::Call(call) if !is_declared(call) => {
-                return Err(format!("there is no function `{}`", call.func_name));
+                let hint = suggestion(&call.func_name, COMMON_FUNCTIONS).unwrap_or_default();
+                return Err(format!("there is no function `{}`{hint}", call.func_name));
+            }
+            Expr::Call(call) if call.func_name == "matches" && has_a_bad_pattern(call) => {
+                return Err(
+                    "`matches` takes a regular expression, and this is none; any text is `.*`"
+                        .into(),
+                );
             }
             Expr::Call(call) => call.target.as_deref().into_iter().chain(&call.args).collect(),
             Expr::List(list) => list.elements.iter().collect(),
@@ -180,6 +221,38 @@ impl Reads {
         bound.truncate(outer);
         Ok(())
     }
+}
+
+/// The parser's complaint, without its list of tokens, and with the usual cure.
+fn plainly(message: &str) -> String {
+    let complaint = message.split(" expecting").next().unwrap_or(message);
+    let cures = [
+        ("'= ", "equality is `==`"),
+        ("'and'", "write `&&`"),
+        ("'or'", "write `||`"),
+        ("'not'", "write `!(…)`"),
+    ];
+    let cure = cures.into_iter().find(|(found, _)| complaint.contains(found));
+    cure.map_or_else(|| complaint.into(), |(_, cure)| format!("{complaint}; {cure}"))
+}
+
+fn compares_roles_to_text(call: &CallExpr) -> bool {
+    let roles = |side: &IdedExpr| matches!(&side.expr, Expr::Select(s) if s.field == "roles" && matches!(&s.operand.expr, Expr::Ident(n) if n == "principal"));
+    call.args.iter().any(roles)
+        && call.args.iter().any(|side| matches!(side.expr, Expr::Literal(_)))
+}
+
+fn has_a_bad_pattern(call: &CallExpr) -> bool {
+    let Some(pattern) = call.args.last().filter(|pattern| matches!(pattern.expr, Expr::Literal(_)))
+    else {
+        return false;
+    };
+    let probe = CallExpr {
+        func_name: "matches".into(),
+        target: Some(Box::new(pattern.clone())),
+        args: vec![pattern.clone()],
+    };
+    Context::with_env(ENV.clone()).resolve(&IdedExpr { id: 0, expr: Expr::Call(probe) }).is_err()
 }
 
 /// The library has no list of its functions, so the call is tried on placeholders.

@@ -103,9 +103,9 @@ pub(crate) struct Hosts {
 pub(crate) struct Commands {
     /// Commands that run without a question. `FOLDER/*` is any program below that folder.
     pub allow: Words,
-    /// Commands that need a person, however they are wrapped or spelled.
+    /// Commands that need a person, also through wrappers, paths and reordered options.
     pub ask: Words,
-    /// Commands that never run, however they are wrapped or spelled.
+    /// Commands that never run, also through wrappers, paths and reordered options.
     pub deny: Words,
     /// Variables that may be set in front of an allowed command.
     pub env: Words,
@@ -377,6 +377,11 @@ impl File {
             let odd = found.filter(|c| "“”‘’\u{a0}\u{200b}\u{feff}".contains(*c));
             let hint = odd
                 .map(|c| format!("; this is {}, so retype it in plain ASCII", c.escape_unicode()));
+            let hint = hint.or(source
+                .text
+                .trim_start()
+                .starts_with("```")
+                .then(|| "; remove the Markdown fence".into()));
             source.error(&span, reworded(error.message()) + &hint.unwrap_or_default())
         };
         let table = toml::de::DeTable::parse(&source.text).map_err(mistake)?;

@@ -11,7 +11,7 @@ use crate::harness::json::excerpt;
 use crate::harness::path_walk::Location;
 use crate::harness::{Access, Decision};
 
-/// How many names one glob may look at.
+/// How many names the globs of one call may look at.
 const MAX_ENTRIES: usize = 20_000;
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -37,8 +37,14 @@ impl Inquiry<'_> {
             self.protects(path, &format!("holds {what}"), touch);
         }
         let (access, key, list) = match touch {
-            Touch::Read | Touch::Use => (Access::Read, "read", &policy.file.paths.read),
-            Touch::Write | Touch::Remove => (Access::Write, "write", &policy.file.paths.write),
+            Touch::Read => (Access::Read, "read", &policy.file.paths.read),
+            // Beyond the project, what is only readable is not for any program to work on.
+            Touch::Use if at.target.starts_with(&policy.base) => {
+                (Access::Read, "read", &policy.file.paths.read)
+            }
+            Touch::Use | Touch::Write | Touch::Remove => {
+                (Access::Write, "write", &policy.file.paths.write)
+            }
         };
         let Err(refused) = policy.paths.permit(path, at, access) else { return };
         let pattern = policy.paths.denying(at);
@@ -46,7 +52,10 @@ impl Inquiry<'_> {
         {
             Some(entry) => Match::new("paths.deny", Decision::Deny, refused.0)
                 .at(policy.source.line(&entry.span))
-                .fix(format!("remove {} from paths.deny", excerpt(&entry.value))),
+                .fix(format!(
+                    "remove {} from paths.deny, which opens all that it matches",
+                    excerpt(&entry.value)
+                )),
             None => {
                 let folder =
                     at.target.parent().filter(|_| !at.target.is_dir()).unwrap_or(&at.target);
@@ -63,6 +72,28 @@ impl Inquiry<'_> {
         self.note(said);
     }
 
+    /// A glob that a program applies at any depth, and that is aimed at a denied name, as `.en*` is.
+    pub(super) fn filter(&mut self, glob: &str) {
+        let name = glob.rsplit('/').next().unwrap_or_default();
+        let aimed = name.contains(['*', '?', '['])
+            && !name.starts_with(['*', '?', '['])
+            && name.len() < 256;
+        let Some(Ok(matcher)) =
+            aimed.then(|| GlobBuilder::new(name).build().map(|glob| glob.compile_matcher()))
+        else {
+            return;
+        };
+        let policy = self.policy;
+        for entry in policy.file.paths.deny.iter().filter(|entry| matcher.is_match(&entry.value)) {
+            let reason =
+                format!("{} can match the denied pattern `{}`", excerpt(glob), entry.value);
+            self.note(
+                Match::new("paths.deny", Decision::Deny, reason)
+                    .at(policy.source.line(&entry.span)),
+            );
+        }
+    }
+
     pub(super) fn protects(&mut self, path: &str, is: &str, touch: Touch) {
         let decision = if touch == Touch::Use { Decision::Ask } else { Decision::Deny };
         let reason = format!("{} {is}, which only a person may change", excerpt(path));
@@ -73,17 +104,24 @@ impl Inquiry<'_> {
 /// The existing paths that a glob matches, spelled as it is. `None` if that cannot be found out.
 ///
 /// `\` escapes. Unless `hidden` is set, a leading dot is only matched by a dot, as in a shell.
-pub(super) fn expand(start: &Path, pattern: &str, hidden: bool) -> Option<Vec<String>> {
-    let (mut reached, mut looked_at) =
-        (vec![String::from(if pattern.starts_with('/') { "/" } else { "" })], 0);
+pub(super) fn expand(
+    start: &Path,
+    pattern: &str,
+    hidden: bool,
+    looked_at: &mut usize,
+) -> Option<Vec<String>> {
+    let mut reached = vec![String::from(if pattern.starts_with('/') { "/" } else { "" })];
     let mut list = |folder: &str, dots: bool| {
-        let names =
-            fs::read_dir(start.join(folder)).into_iter().flatten().flatten().take(MAX_ENTRIES + 1);
+        let names = fs::read_dir(start.join(folder))
+            .into_iter()
+            .flatten()
+            .flatten()
+            .take((MAX_ENTRIES + 1).saturating_sub(*looked_at));
         let names: Vec<_> =
             names.map(|entry| entry.file_name().into_string().ok()).collect::<Option<_>>()?;
-        looked_at += names.len() + 1;
+        *looked_at += names.len() + 1;
         let shown = names.into_iter().filter(|name| dots || !name.starts_with('.'));
-        (looked_at <= MAX_ENTRIES).then(|| shown.collect::<Vec<_>>())
+        (*looked_at <= MAX_ENTRIES).then(|| shown.collect::<Vec<_>>())
     };
     let join = |folder: &str, name: &str| {
         if folder.is_empty() || folder == "/" {

@@ -62,12 +62,14 @@ pub(super) struct Inquiry<'a> {
     pub(super) explaining: bool,
     /// The shell command that is being looked at, which each reason then names.
     pub(super) culprit: Option<String>,
+    /// How many names its globs have looked at.
+    pub(super) looked_at: usize,
     matches: Vec<Match>,
 }
 
 impl<'a> Inquiry<'a> {
     pub(super) fn new(policy: &'a Compiled, explaining: bool) -> Self {
-        Self { policy, explaining, culprit: None, matches: Vec::new() }
+        Self { policy, explaining, culprit: None, looked_at: 0, matches: Vec::new() }
     }
 
     pub(super) fn note(&mut self, mut said: Match) {
@@ -102,9 +104,7 @@ impl<'a> Inquiry<'a> {
 
     /// Everything but the `[[rules]]`, which see the call once its paths are resolved.
     pub(super) fn examine(&mut self, call: &Call, rewrites: &mut Vec<Rewrite>) {
-        if let Some(mistakes) =
-            self.policy.schemas.as_ref().and_then(|schemas| schemas.mistakes(call))
-        {
+        if let Some(mistakes) = self.policy.mistakes.as_ref().and_then(|mistakes| mistakes(call)) {
             self.note(Match::new("schema", Decision::Deny, mistakes));
         }
         let tables = self.policy.tools.for_call(call.name(), call.args());
@@ -143,8 +143,16 @@ impl<'a> Inquiry<'a> {
         let said =
             |decision, reason: String| Match::new(&tool.rule, decision, reason).at(tool.line);
         let lift = || format!("under [{}], write decision = \"allow\"", tool.rule);
+        let holds = |role: &str| {
+            let principal = principal(&call.facts);
+            principal
+                .get("roles")
+                .and_then(|roles| roles.as_array())
+                .is_some_and(|roles| roles.iter().any(|held| held == role))
+        };
+        let missing = tool.table.role.as_ref().filter(|role| !holds(&role.value));
         match decision {
-            Decision::Allow if !self.explaining => {}
+            Decision::Allow if !self.explaining || missing.is_some() => {}
             Decision::Allow => self.note(said(decision, "the policy names this tool".into())),
             Decision::Ask => self.note(
                 said(decision, format!("each call of {} needs a person", call.name())).fix(lift()),
@@ -153,16 +161,9 @@ impl<'a> Inquiry<'a> {
                 self.note(said(decision, format!("{} may not be used", call.name())).fix(lift()))
             }
         }
-        if let Some(role) = &tool.table.role {
-            let principal = principal(&call.facts);
-            let mut roles =
-                principal.get("roles").and_then(|roles| roles.as_array()).into_iter().flatten();
-            if !roles.any(|held| *held == *role.value) {
-                let reason = format!("{} needs the role `{}`", call.name(), role.value);
-                self.note(
-                    said(Decision::Deny, reason).fix(format!("run with --role {}", role.value)),
-                );
-            }
+        if let Some(role) = missing {
+            let reason = format!("{} needs the role `{}`", call.name(), role.value);
+            self.note(said(Decision::Deny, reason).fix(format!("run with --role {}", role.value)));
         }
     }
 
@@ -222,15 +223,24 @@ impl<'a> Inquiry<'a> {
                     .into_iter()
                     .try_for_each(|path| touch(path, Touch::Write))?,
                 Holds::Filters if text.starts_with('!') => {}
-                Holds::Filters => touch(text, Touch::Read)?,
+                Holds::Filters => {
+                    touch(text, Touch::Read)?;
+                    self.filter(text);
+                }
                 Holds::Globs => {
                     touch(text, Touch::Read)?;
                     let too_many =
                         || Refused::new(text, "matches too many files to check; narrow it");
-                    expand(&start, text, true)
-                        .ok_or_else(too_many)?
-                        .iter()
-                        .try_for_each(|path| touch(path, Touch::Read))?;
+                    for path in
+                        expand(&start, text, true, &mut self.looked_at).ok_or_else(too_many)?
+                    {
+                        self.touch(
+                            &path,
+                            &policy.paths.locate(&path, cwd)?,
+                            Touch::Read,
+                            Decision::Deny,
+                        );
+                    }
                 }
                 Holds::UrlsIn => urls_in(text).for_each(|url| _ = self.url(url, Decision::Deny)),
                 _ => rewrites.extend(self.url(text, Decision::Deny).map(|text| Rewrite {

@@ -12,6 +12,7 @@ mod inquiry;
 mod patch;
 mod protect;
 mod rules;
+#[cfg(feature = "schemas")]
 mod schemas;
 mod shell;
 mod text;
@@ -23,6 +24,7 @@ use std::sync::Arc;
 
 pub use error::PolicyError;
 pub use inquiry::Match;
+#[cfg(feature = "schemas")]
 pub use schemas::Schemas;
 
 use crate::harness::boundary::{Rewrite, RuleSet};
@@ -38,13 +40,16 @@ pub struct Policy {
 }
 
 /// Where a policy applies, if not in the folder of its file, and what it checks beside its rules.
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct Loader {
     project: Option<PathBuf>,
     home: Option<PathBuf>,
     journals: Vec<PathBuf>,
-    schemas: Option<Schemas>,
+    mistakes: Option<Mistakes>,
 }
+
+/// Says what is wrong with a call's arguments, if anything.
+type Mistakes = Box<dyn Fn(&Call) -> Option<String> + Send + Sync>;
 
 impl Loader {
     /// Sets the folder from which the policy's relative entries, and calls with no `cwd`, start.
@@ -67,9 +72,10 @@ impl Loader {
     }
 
     /// Holds each call's arguments to its tool's schema. A tool with none is denied.
+    #[cfg(feature = "schemas")]
     #[must_use]
     pub fn schemas(self, schemas: Schemas) -> Self {
-        Self { schemas: Some(schemas), ..self }
+        Self { mistakes: Some(Box::new(move |call| schemas.mistakes(call))), ..self }
     }
 
     /// Reads and compiles a policy, and tries each rule on its examples.

@@ -6,11 +6,12 @@ use std::thread;
 use serde_json::json;
 
 use super::condition::Condition;
+use super::error::suggestion;
 use super::file::{self, Objects};
-use super::index::Index;
+use super::index::{Index, is_glob};
 use super::inquiry::Inquiry;
 use super::text::Source;
-use super::{Match, Policy, PolicyError};
+use super::{Compiled, Match, Policy, PolicyError};
 use crate::harness::boundary::panicked;
 use crate::harness::{Call, Decision};
 
@@ -116,8 +117,7 @@ impl Inquiry<'_> {
                 Ok(true) => self.note(rule.says.clone()),
                 Err(why) => {
                     let reason = format!("its condition cannot be evaluated: {why}");
-                    let fix =
-                        "correct the call; or, if the value is optional, test it with has(…) first";
+                    let fix = "correct the call; or test an optional value with has(…), and calculate with double(…)";
                     self.note(
                         Match { decision: Decision::Deny, reason, ..rule.says.clone() }.fix(fix),
                     );
@@ -125,6 +125,32 @@ impl Inquiry<'_> {
             }
         }
     }
+}
+
+/// A misspelt tool would switch its rule off without a word.
+pub(super) fn check_tool_names(policy: &Compiled) -> Result<(), PolicyError> {
+    let unnamed = |tool: &&file::At<String>| {
+        !is_glob(&tool.value) && policy.tools.named(&tool.value).is_empty()
+    };
+    for tool in policy.file.rules.iter().flat_map(|rule| &rule.tools.value).filter(unnamed) {
+        let named = || policy.tools.all.iter().filter_map(|tool| tool.rule.strip_prefix("tools."));
+        let numbered = tool.value.contains(|c: char| c.is_ascii_digit());
+        let one_slip = |name: &str| {
+            name.len() > 4
+                && !numbered
+                && strsim::damerau_levenshtein(&name.to_lowercase(), &tool.value.to_lowercase())
+                    <= 1
+        };
+        if policy.default == Decision::Deny || named().any(one_slip) {
+            let hint = suggestion(&tool.value, named()).unwrap_or_else(|| ".".into());
+            let problem = format!(
+                "no table names the tool `{0}`{hint} If it is meant, add [tools.{0}]",
+                tool.value
+            );
+            return Err(policy.source.error(&tool.span, problem));
+        }
+    }
+    Ok(())
 }
 
 pub(super) fn try_examples(policy: &Policy) -> Result<(), PolicyError> {

@@ -67,8 +67,15 @@ impl Schemas {
         }
         let mut validators = BTreeMap::new();
         for (name, schema) in named {
-            let unusable =
-                |error| format!("the schema of {} cannot be used: {error}", excerpt(name));
+            let unusable = |error: jsonschema::ValidationError| {
+                let at = error.instance_path().as_str();
+                let types = if at.ends_with("/type") {
+                    "; a type is object, array, string, number, integer, boolean or null"
+                } else {
+                    ""
+                };
+                format!("the schema of {} cannot be used, at #{at}: {error}{types}", excerpt(name))
+            };
             let validator = jsonschema::options().offline().build(schema).map_err(unusable)?;
             if validators.insert(name.into(), validator).is_some() {
                 return Err(format!("the tool {} is listed twice", excerpt(name)));

@@ -16,6 +16,8 @@ pub(super) struct Command<'a> {
     pub(super) operands: Vec<Operand<'a>>,
     /// Whether its first operand is the subcommand that `program` describes.
     pub(super) has_subcommand: bool,
+    /// Whether an operand of `git checkout` is a file, whose changes it then discards.
+    pub(super) names_a_file: bool,
 }
 
 pub(super) struct Opt {
@@ -50,8 +52,17 @@ impl<'a> Command<'a> {
     pub(super) fn new(name: &'a Word, words: &'a [Word]) -> Self {
         let (program, has_subcommand) = programs::find(name.program(), "");
         let (narrow, folders, settings, options, operands) = Default::default();
-        let mut command =
-            Self { name, program, narrow, folders, settings, options, operands, has_subcommand };
+        let mut command = Self {
+            name,
+            program,
+            narrow,
+            folders,
+            settings,
+            options,
+            operands,
+            has_subcommand,
+            names_a_file: false,
+        };
         let rest = command.leading_options(words);
         command.narrow.extend(rest);
         let subcommand = rest.first().map_or("", |word| &word.text);
@@ -72,8 +83,11 @@ impl<'a> Command<'a> {
         };
         let branches = programs::leading(self.name.program()).is_some()
             || self.program.operands == Operands::Use;
-        let subcommand =
-            self.narrow.first().filter(word).filter(|word| branches && word.is_known());
+        let sources = lists("source .", &self.name.text);
+        let subcommand = self
+            .narrow
+            .first()
+            .filter(|first| first.is_known() && (sources || branches && word(first)));
         subcommand.map_or_else(
             || self.name.text.clone(),
             |subcommand| format!("{} {subcommand}", self.name),
@@ -119,7 +133,11 @@ impl<'a> Command<'a> {
 
     fn sort(&mut self, words: &'a [Word]) {
         let (program, mut words) = (self.program, words.iter());
-        let (mut after_options, mut after_option) = (false, false);
+        let mut after_options = false;
+        let mut after_option = self
+            .options
+            .last()
+            .is_some_and(|leading| leading.value.is_none() && leading.name != "-c");
         while let Some(word) = words.next() {
             let text = &word.text;
             if after_options || !text.starts_with('-') || text == "-" {
@@ -142,7 +160,30 @@ impl<'a> Command<'a> {
                 let (name, attached) = text
                     .split_once('=')
                     .map_or((&**text, None), |(name, value)| (name, Some(part(value))));
-                add(program.in_full(name), attached);
+                let name = name
+                    .strip_prefix('-')
+                    .filter(|name| program.one_dash && name.len() > 1 && name.starts_with('-'))
+                    .unwrap_or(name);
+                match text.split_at_checked(2) {
+                    // As in `-o/tmp/out`.
+                    Some((short, rest))
+                        if program.one_dash
+                            && !rest.is_empty()
+                            && !program.takes_value(name)
+                            && program.takes_value(short) =>
+                    {
+                        add(short, Some(part(rest)))
+                    }
+                    _ => add(program.in_full(name), attached),
+                }
+                // A name and a value.
+                if self.name.program() == "jq" && lists("--arg --argjson", name) {
+                    self.options.extend(words.next().map(|value| Opt {
+                        name: name.into(),
+                        value: Some(value.clone()),
+                        word: word.clone(),
+                    }));
+                }
                 after_options = text == "--" && !program.one_dash;
                 continue;
             }

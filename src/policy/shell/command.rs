@@ -1,10 +1,10 @@
 //! The verdict on one simple command, and on whatever it runs in turn.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use super::arguments::Command;
 use super::lift::UNKNOWN;
-use super::operands::candidates;
+use super::operands::{candidates, exists};
 use super::programs::{Operands, lists};
 use super::scripts::{awk_only_filters, sed_only_filters};
 use super::walk::Flow;
@@ -19,40 +19,6 @@ use crate::policy::{Match, patch};
 
 /// What `harness` can do for a person alone: answer, or change what guards the agent.
 const PERSONS_OWN: &str = "approve resolve unpause grants ui serve init hook";
-
-/// Parts of the names of variables that are usually exported, and that change what programs do.
-const POTENT: [&str; 30] = [
-    "PATH",
-    "HOME",
-    "IFS",
-    "PWD",
-    "SHELL",
-    "BASH",
-    "PROMPT",
-    "PS4",
-    "GLOB",
-    "POSIX",
-    "PROXY",
-    "PAGER",
-    "EDITOR",
-    "VISUAL",
-    "TMPDIR",
-    "CONFIG",
-    "FLAGS",
-    "OPTS",
-    "OPTIONS",
-    "LD_",
-    "GIT_",
-    "SSH_",
-    "XDG_",
-    "CARGO",
-    "RUST",
-    "NODE",
-    "PYTHON",
-    "HARNESS",
-    "LESS",
-    "VIRTUAL_ENV",
-];
 
 impl Shell<'_, '_> {
     /// `vouched`: an entry of `allow` named this command together with its wrapper.
@@ -70,11 +36,14 @@ impl Shell<'_, '_> {
             return Flow::stay(places);
         };
         self.inquiry.culprit = Some(shown(words));
-        let command = Command::new(name, arguments);
+        let mut command = Command::new(name, arguments);
         let here = command
             .folders
             .iter()
             .fold(places.clone(), |places, folder| self.enter(folder, &places, true).ok);
+        command.names_a_file = !command.has("-b -B")
+            && command.operands.iter().skip(1).any(|operand| exists(&operand.word.text, &here));
+        self.other_readings(words, wrapped.as_ref());
         if !name.is_known() {
             self.unknown("the command's name");
         }
@@ -117,6 +86,22 @@ impl Shell<'_, '_> {
                 self.inner(wrapped, input, &here, vouched).unwrap_or_else(|| Flow::stay(places))
             }
             None => self.built_in(&command, places),
+        }
+    }
+
+    /// Holds `ask` and `deny` to what else the words may mean.
+    fn other_readings(&mut self, words: &[Word], wrapped: Option<&Wrapped>) {
+        let offsets = wrapped.iter().flat_map(|wrapped| &wrapped.other_offsets).take(16);
+        for (name, rest) in offsets.filter_map(|offset| words.get(*offset..)?.split_first()) {
+            self.listed(&Command::new(name, rest));
+        }
+        if let Some((name, rest)) = words.split_first()
+            && let Some(subcommand) = name.program().strip_prefix("git-")
+        {
+            self.listed(&Command::new(
+                &Word::new("git"),
+                &[&[Word::new(subcommand)], rest].concat(),
+            ));
         }
     }
 
@@ -209,11 +194,15 @@ impl Shell<'_, '_> {
 
     /// Also behind a launcher that is not known, as in `cargo run --bin harness -- approve`.
     fn approves(&mut self, command: &Command, words: &[Word], is_wrapper: bool) {
-        let launches =
-            matches!(command.program.operands, Operands::Use | Operands::Script) && !is_wrapper;
+        let launches = matches!(command.program.operands, Operands::Use | Operands::Script)
+            && !is_wrapper
+            && command.operands.first().is_none_or(|first| first.word.text != "test");
         let is_harness = |word: &Word| {
-            ["harness", "agent-boundary-cli", "agent-boundary", "agent_boundary"]
-                .contains(&word.program())
+            let name = word.program().rsplit('=').next().unwrap_or_default();
+            lists(
+                "harness agent-boundary-cli agent-boundary agent_boundary",
+                name.strip_prefix("-p").unwrap_or(name),
+            )
         };
         let Some(at) = words.iter().position(is_harness).filter(|at| *at == 0 || launches) else {
             return;
@@ -259,9 +248,9 @@ impl Shell<'_, '_> {
                 || if key.starts_with("alias.") { format!("git {value}") } else { value.into() },
                 Into::into,
             );
-            let (depth, work, removed) = (self.depth, self.work, self.removed);
+            let (depth, work) = (self.depth, self.work);
             self.inquiry.only(&["commands.ask", "commands.deny", "self-protection"], |inquiry| {
-                Shell { inquiry, depth, work, removed }.line(&Word::new(line), places);
+                Shell { depth, work, ..Shell::new(inquiry) }.line(&Word::new(line), places);
             });
             self.affords(1000);
         }
@@ -283,6 +272,24 @@ impl Shell<'_, '_> {
                     .all(|script| script.is_known() && awk_only_filters(&script.text)) =>
             {
                 self.not_covered(command, "its program may write, read or run something else");
+            }
+            "jq" if programs().any(|filter| {
+                filter.text.split(|c: char| !c.is_alphanumeric() && !"._$".contains(c)).any(
+                    |word| word == "env" || word.starts_with("env.") || word.starts_with("$ENV"),
+                )
+            }) =>
+            {
+                self.not_covered(command, "it reads the environment, secrets too");
+            }
+            "make" | "gmake" => {
+                if values("-f --file")
+                    .any(|file| file.text == "-" || file.text.starts_with("/dev/"))
+                {
+                    self.not_covered(command, "it runs a program from its input");
+                }
+                let assigned =
+                    command.operands.iter().filter_map(|operand| operand.word.text.split_once('='));
+                assigned.for_each(|(variable, _)| self.sets(variable, false));
             }
             "apply_patch" => {
                 let paths = first.or(input).and_then(|text| patch::paths(&text.text).ok());
@@ -317,7 +324,11 @@ impl Shell<'_, '_> {
         if !line.is_known() {
             self.unknown("part of the line that it runs");
         }
-        self.nested(|shell| shell.script(&line.text.replace(UNKNOWN, "${unknown}"), places))
+        // Another shell has variables of its own.
+        let own = std::mem::take(&mut self.variables);
+        let flow = self.nested(|shell| shell.script(&line.text.replace(UNKNOWN, "${1}"), places));
+        self.variables = own;
+        flow
     }
 
     fn inner(
@@ -339,98 +350,5 @@ impl Shell<'_, '_> {
             }
         });
         flow.filter(|_| wrapped.in_place)
-    }
-
-    /// Commands that change the shell itself.
-    fn built_in(&mut self, command: &Command, places: &Places) -> Flow {
-        let operands = || command.operands.iter().map(|operand| operand.word);
-        match &*command.name.text {
-            "cd" | "pushd" => {
-                let home = self.inquiry.policy.home.as_ref().filter(|_| command.name.text == "cd");
-                let home =
-                    home.map_or_else(Word::unknown, |home| Word::new(home.to_string_lossy()));
-                return self.enter(operands().next().unwrap_or(&home), places, command.has("-P"));
-            }
-            "popd" => return Flow::stay(&Places::UNKNOWN),
-            "set" | "export" | "declare" | "typeset" | "env"
-                if command.operands.is_empty()
-                    && (command.options.is_empty() || command.has("-p")) =>
-            {
-                self.not_covered(command, "it prints every variable, secret ones too");
-            }
-            "exit" => return Flow::stay(&Places::UNREACHED),
-            built_in @ ("export" | "declare" | "typeset" | "local" | "readonly" | "read"
-            | "unset") => {
-                let exported = built_in == "export" || command.has("-x -n -i");
-                operands().for_each(|word| {
-                    self.sets(word.text.split('=').next().unwrap_or_default(), exported)
-                });
-            }
-            "set"
-                if command.has("-a -k -P")
-                    || operands().any(|word| lists("allexport keyword physical", &word.text)) =>
-            {
-                self.not_covered(command, "it changes how later commands are read");
-            }
-            _ => {}
-        }
-        Flow::stay(places)
-    }
-
-    /// `cd`. Unless it is `physical`, `..` undoes the last name as it was written, link or not.
-    fn enter(&mut self, folder: &Word, places: &Places, physical: bool) -> Flow {
-        let from_anywhere = places.0.is_some() || folder.text.starts_with('/');
-        if !folder.is_known()
-            || folder.text == "-"
-            || folder.text.starts_with('+')
-            || !from_anywhere
-        {
-            self.unknown("the folder that it changes to");
-            return Flow::stay(&Places::UNKNOWN);
-        }
-        let (mut ok, mut may_fail) = (Places::UNREACHED, self.removed);
-        for path in candidates(&folder.text, places) {
-            let logical = path.components().fold(PathBuf::new(), |mut path, part| {
-                if part == Component::ParentDir {
-                    _ = path.pop()
-                } else {
-                    path.push(part)
-                }
-                path
-            });
-            let real = locate(&path).map_or(path, |at| at.target);
-            let reached =
-                if physical || !logical.is_dir() && real.is_dir() { real } else { logical };
-            may_fail |= !reached.is_dir();
-            self.path(&reached.to_string_lossy(), Touch::Read, Decision::Ask, places);
-            ok = ok.or(Places(Some(vec![reached])));
-        }
-        Flow { ok, failed: if may_fail { places.clone() } else { Places::UNREACHED } }
-    }
-
-    /// A variable that is set: for a program to see, or else only in the shell.
-    pub(super) fn sets(&mut self, variable: &str, for_a_program: bool) {
-        if self.inquiry.policy.commands.env.iter().any(|allowed| allowed == variable) {
-            return;
-        }
-        let plain = variable.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-        let upper = variable.to_uppercase();
-        let lower_case_is_potent = upper.ends_with("PROXY")
-            || upper.starts_with("NPM_")
-            || lists("PATH CDPATH FPATH", &upper);
-        let potent = if variable == upper {
-            POTENT.iter().any(|part| upper.contains(part)) || lists("ENV CC CXX LD AR", variable)
-        } else {
-            lower_case_is_potent
-        };
-        if for_a_program || potent || !plain {
-            let name = Word::new(variable).to_string();
-            let said = Match::new(
-                "",
-                Decision::Ask,
-                format!("the variable {name} is not one that the policy lets be set"),
-            );
-            self.inquiry.unnamed(said.adding("commands", "env", &name));
-        }
     }
 }

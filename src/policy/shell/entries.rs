@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::arguments::{Command, Opt};
-use super::programs::family;
+use super::programs::{family, lists};
 use super::words::Word;
 use crate::policy::PolicyError;
 use crate::policy::file::{self, At, Words};
@@ -27,15 +27,17 @@ impl Commands {
     pub(in crate::policy) fn new(
         source: &Source,
         written: &file::Commands,
+        home: Option<&Path>,
     ) -> Result<Self, PolicyError> {
         let list = |entries: &Words, allows| {
             entries
                 .iter()
-                .map(|entry| Entry::new(source, entry, allows))
+                .map(|entry| Entry::new(source, entry, allows, home))
                 .collect::<Result<Vec<_>, _>>()
         };
         let is_name = |name: &str| {
-            !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+            name.starts_with(|c: char| !c.is_ascii_digit())
+                && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
         };
         if let Some(entry) = written.env.iter().find(|entry| !is_name(&entry.value)) {
             return Err(
@@ -56,13 +58,22 @@ impl Entry {
         source: &Source,
         At { value, span }: &At<String>,
         allows: bool,
+        home: Option<&Path>,
     ) -> Result<Self, PolicyError> {
-        let mut words = value.split_whitespace().map(Word::new);
+        let at_home = |word: &str| {
+            Some(format!(
+                "{}{}",
+                home?.display(),
+                word.strip_prefix('~').filter(|rest| rest.is_empty() || rest.starts_with('/'))?
+            ))
+        };
+        let mut words =
+            value.split_whitespace().map(|word| Word::new(at_home(word).unwrap_or(word.into())));
         let name = words.next().unwrap_or_default();
         let plain = value
             .trim()
             .strip_suffix("/*")
-            .filter(|_| allows && name.text == value.trim())
+            .filter(|_| allows && value.split_whitespace().count() == 1)
             .unwrap_or(value);
         let problem = match plain {
             _ if name.text.is_empty() || name.text.starts_with('-') => {
@@ -71,9 +82,17 @@ impl Entry {
             _ if plain.contains(['*', '?']) => {
                 "entries are leading words, so \"git\" already covers all that follows; drop the wildcard"
             }
-            _ if plain.contains(|c| "|&;<>()$`'\"\\\n,".contains(c)) => {
+            _ if plain.contains(|c| "|&;<>()$`'\"\\\n".contains(c)) => {
                 "an entry is the leading words of one command, with no quotes or operators"
             }
+            _ if lists(
+                "if then else elif fi for while until do done case esac function coproc",
+                &name.text,
+            ) || name.text == "time" && !allows =>
+            {
+                "this word is the shell's own syntax, not a command"
+            }
+            _ if name.text.ends_with(',') => "put each command in quotes of its own",
             _ if name.text.contains('=') => {
                 "a variable in front of a command goes into `commands.env`"
             }
@@ -118,23 +137,23 @@ impl Entry {
                     && given.name.starts_with("--")
                     && wanted.name.starts_with(&given.name)
                     && wanted.name.matches('-').count() == given.name.matches('-').count();
-                (command.program.is_same(&wanted.name, &given.name) || abbreviated)
+                (own.program.is_same(&wanted.name, &given.name) || abbreviated)
                     && wanted.value.as_ref().is_none_or(|value| {
                         given.value.as_ref().is_none_or(|given| given.text == value.text)
                     })
             };
-            command.options.iter().any(same) || command.implies(&wanted.name)
+            let undashed = |option: &Opt| option.word.text.trim_start_matches('-').to_owned();
+            // Go programs take a long option with one dash or two.
+            let respelled =
+                |given: &Opt| undashed(wanted).len() > 3 && undashed(given) == undashed(wanted);
+            command.options.iter().any(|given| same(given) || respelled(given))
+                || command.implies(&wanted.name)
         };
-        // The words ahead of a known program's subcommand are sorted out already.
-        let certain = command.name.program() == "git";
-        let mut given = command.operands.iter().enumerate();
+        let mut given = command.operands.iter();
         let mut next_is = |wanted: &str| {
-            let found = given.find(|(n, operand)| {
-                same_operand(&operand.word.text, wanted)
-                    || !operand.after_option
-                    || certain && *n == 0
-            });
-            found.is_some_and(|(_, operand)| same_operand(&operand.word.text, wanted))
+            let found = given
+                .find(|operand| same_operand(&operand.word.text, wanted) || !operand.after_option);
+            found.is_some_and(|operand| same_operand(&operand.word.text, wanted))
         };
         own.options.iter().all(has)
             && own.operands.iter().all(|operand| next_is(&operand.word.text))
@@ -169,6 +188,7 @@ impl Command<'_> {
         match (subcommand, option) {
             ("push", "-f" | "--force") => refspec('+') || self.has("--mirror"),
             ("push", "-d" | "--delete") => refspec(':'),
+            ("checkout", "--") => self.names_a_file,
             ("branch", "-D") => self.has("-d --delete") && self.has("-f --force"),
             _ => false,
         }

@@ -28,6 +28,8 @@ pub(super) struct Piece {
     /// It evaluates a variable's value as code, or assigns one.
     pub(super) evaluates: bool,
     pub(super) scripts: Vec<Lifted>,
+    /// Each plain `$NAME`, after the offset of the [`UNKNOWN`] that stands for it.
+    pub(super) variables: Vec<(usize, String)>,
 }
 
 struct Heredoc {
@@ -105,7 +107,8 @@ impl<'a> Lifter<'a> {
                 {
                     let mut piece = Piece::default();
                     self.arithmetic("))", &mut piece)?;
-                    let parts = if lifted.text.trim_end().ends_with("for") { ";;))" } else { "))" };
+                    let parts =
+                        if lifted.text.trim_end().ends_with("for") { "; ; ))" } else { "))" };
                     lifted.text += "((";
                     lifted.push(piece);
                     lifted.text += parts;
@@ -126,6 +129,12 @@ impl<'a> Lifter<'a> {
                 '(' => {
                     self.deeper()?;
                     lifted.text.push(c);
+                    // The grammar would take `( (` for arithmetic.
+                    if self.rest.trim_start().starts_with('(')
+                        && lifted.text.rfind("[[") <= lifted.text.rfind("]]")
+                    {
+                        lifted.text.push('\n');
+                    }
                 }
                 ')' => {
                     self.depth = outer.max(self.depth.saturating_sub(1));
@@ -169,7 +178,11 @@ impl<'a> Lifter<'a> {
                         piece.text.extend(self.next().map(|_| UNKNOWN))
                     }
                     Some(c) if name(c) => {
-                        self.rest = self.rest.trim_start_matches(name);
+                        let mut variable = String::new();
+                        while self.ahead().starts_with(name) {
+                            variable.extend(self.next());
+                        }
+                        piece.variables.push((piece.text.len(), variable));
                         piece.text.push(UNKNOWN);
                     }
                     _ => piece.text.push('$'),
@@ -243,6 +256,9 @@ impl<'a> Lifter<'a> {
         let inside = self.enclosed("}", piece)?;
         if inside.starts_with([' ', '\t', '\n', '|']) {
             return Err("write `$(…)` in place of `${ …}`".into());
+        }
+        if inside.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+            piece.variables.push((piece.text.len(), inside.clone()));
         }
         let name = inside.strip_prefix('#').unwrap_or(&inside);
         let rest = name.trim_start_matches(|c: char| c.is_ascii_alphanumeric() || c == '_');

@@ -5,12 +5,14 @@
 //! by what `programs` and `wrappers` know of its arguments.
 
 mod arguments;
+mod built_ins;
 mod command;
 mod entries;
 mod lift;
 mod operands;
 mod programs;
 mod scripts;
+mod variables;
 mod walk;
 mod words;
 mod wrappers;
@@ -35,6 +37,7 @@ struct Shell<'a, 'p> {
     work: usize,
     /// A command so far may have removed a folder, so a `cd` into one that exists may still fail.
     removed: bool,
+    variables: variables::Variables,
 }
 
 /// The folders that the shell may be in at some point. `None` if that is only known at run time.
@@ -58,7 +61,7 @@ impl Places {
 
 pub(super) fn examine(inquiry: &mut Inquiry, lines: Vec<&str>, start: &Path) {
     let places = Places(Some(vec![start.into()]));
-    let mut shell = Shell { inquiry, depth: 0, work: 0, removed: false };
+    let mut shell = Shell::new(inquiry);
     if start != shell.inquiry.policy.base {
         shell.path(".", super::files::Touch::Read, Decision::Ask, &places);
     }
@@ -76,7 +79,11 @@ pub(super) fn examine(inquiry: &mut Inquiry, lines: Vec<&str>, start: &Path) {
     }
 }
 
-impl Shell<'_, '_> {
+impl<'a, 'p> Shell<'a, 'p> {
+    fn new(inquiry: &'a mut Inquiry<'p>) -> Self {
+        Self { inquiry, depth: 0, work: 0, removed: false, variables: Default::default() }
+    }
+
     fn unreadable(&mut self, why: &str) {
         let reason = format!("the shell line cannot be read: {why}");
         self.inquiry.note(Match::new("commands", Decision::Deny, reason));

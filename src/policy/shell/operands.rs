@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::arguments::Command;
 use super::lift::UNKNOWN;
 use super::programs::{Operands, lists};
-use super::words::Word;
+use super::words::{Word, glob_in};
 use super::{Places, Shell};
 use crate::harness::Decision;
 use crate::policy::files::Touch;
@@ -46,8 +46,11 @@ impl Shell<'_, '_> {
                 (Some(value), name) if lists(program.writes, name) => {
                     self.operand(value, Touch::Write, places)
                 }
+                (Some(value), name)
+                    if lists(program.reads, name) && value.text.starts_with('!') => {}
                 (Some(value), name) if lists(program.reads, name) => {
-                    self.operand(value, Touch::Read, places)
+                    self.inquiry.filter(&value.text);
+                    self.operand(value, Touch::Read, places);
                 }
                 (_, name) if program.takes_value(name) || kind == Operands::Data => {}
                 (Some(value), _)
@@ -76,8 +79,29 @@ impl Shell<'_, '_> {
 
         let skipped = usize::from(command.has_subcommand)
             + usize::from(kind == Operands::PatternThenRead && !command.has(program.instead));
-        let words: Vec<&Word> =
+        let mut words: Vec<&Word> =
             command.operands.iter().skip(skipped).map(|operand| operand.word).collect();
+        // git expands a quoted glob itself.
+        let is_pathspec = |word: &&&Word| {
+            command.name.program() == "git"
+                && kind != Operands::Data
+                && word.is_known()
+                && word.text.contains(['*', '?', '['])
+        };
+        let mut matched = Vec::new();
+        for glob in words.iter().filter(is_pathspec) {
+            self.inquiry.filter(&glob.text);
+            matched.extend(
+                glob_in(&glob.text, places, &mut self.inquiry.looked_at)
+                    .into_iter()
+                    .flatten()
+                    .map(Word::new),
+            );
+        }
+        words.extend(&matched);
+        if kind == Operands::Use && !command.folders.is_empty() {
+            self.path(".", Touch::Use, Decision::Ask, places);
+        }
         match command.name.program() {
             "sed" | "gsed" | "yq" | "perl" | "ruby" | "awk" | "gawk"
                 if command.has("-i --in-place --inplace") =>
@@ -85,11 +109,17 @@ impl Shell<'_, '_> {
                 kind = Operands::Write
             }
             "find" if command.has("-delete") => kind = Operands::WriteIfThere,
-            "chmod" | "chown" | "chgrp" if command.has("-R --recursive") => {
+            "chmod" | "chown" | "chgrp" => {
+                let touch =
+                    if command.has("-R --recursive") { Touch::Remove } else { Touch::Write };
+                // The mode may have been taken for an option, as `-x` is.
                 return words
                     .iter()
-                    .skip(1)
-                    .for_each(|word| self.operand(word, Touch::Remove, places));
+                    .skip(usize::from(
+                        words.len() > 1
+                            && !exists(words.first().map_or("", |mode| &mode.text), places),
+                    ))
+                    .for_each(|word| self.operand(word, touch, places));
             }
             "git"
                 if command.has("--cached --staged")
@@ -155,7 +185,23 @@ impl Shell<'_, '_> {
                 )),
                 false => target.clone(),
             };
-            let whole_folder = kind == Operands::Link || is_folder(&source.text);
+            // The target may be a folder that the line has only just made.
+            let inside = if command.has("--parents") { &source.text } else { source.program() };
+            if let Some(what) = protect::by_name(&Path::new(&target.text).join(inside))
+                .filter(|_| !exists(&target.text, places) || command.has("--parents"))
+            {
+                self.inquiry.protects(
+                    &target.text,
+                    &format!("may then hold {what}"),
+                    if inside == "harness.toml" && !may_be_into {
+                        Touch::Use
+                    } else {
+                        Touch::Write
+                    },
+                );
+            }
+            let whole_folder =
+                kind == Operands::Link || is_folder(&source.text) || !exists(&source.text, places);
             self.operand(&arrival, if whole_folder { Touch::Remove } else { Touch::Write }, places);
             match kind {
                 Operands::Move => self.operand(source, Touch::Remove, places),
@@ -206,8 +252,11 @@ impl Shell<'_, '_> {
             && places.0.is_some()
             && !exists(text, places);
         self.path(text, touch, if bare { Decision::Allow } else { Decision::Ask }, places);
-        let held = ['=', '@', ':']
-            .map(|mark| text.split_once(mark).map(|(_, held)| held).filter(|_| scheme.is_none()));
+        let held = ['=', '@', ':'].map(|mark| {
+            if mark == ':' { text.rsplit_once(mark) } else { text.split_once(mark) }
+                .map(|(_, held)| held)
+                .filter(|_| scheme.is_none())
+        });
         for held in held
             .into_iter()
             .flatten()
@@ -283,6 +332,6 @@ pub(super) fn candidates(path: &str, places: &Places) -> Vec<PathBuf> {
     }
 }
 
-fn exists(path: &str, places: &Places) -> bool {
+pub(super) fn exists(path: &str, places: &Places) -> bool {
     candidates(path, places).iter().any(|path| path.symlink_metadata().is_ok())
 }

@@ -76,27 +76,31 @@ const PROGRAMS: &[Program] = &[
     Program { text: "-v", risky: "-v", ..program("printf", Data) },
     Program { text: "-d --date -s --set", reads: "-f --file -r --reference", risky: "-s --set", ..program("date", Data) },
     Program { risky: "-v", one_dash: true, ..program("test,[", Read) },
-    program("cat,tac,nl,wc,ls,du,df,realpath,readlink,cmp,comm,rev,od,hexdump,strings,base64,md5sum,sha1sum,sha256sum,\
+    Program { text: "-I --ignore --hide --exclude", ..program("ls,du", Read) },
+    program("cat,tac,nl,wc,df,realpath,readlink,cmp,comm,rev,od,hexdump,strings,base64,md5sum,sha1sum,sha256sum,\
              sha512sum,shasum,cksum,fold,expand,zcat,cloc,tokei,nm,ldd,readelf,objdump,source,.,harness", Read),
     Program { text: "-n -c --lines --bytes", ..program("head,tail", Read) },
     Program { text: "-d -f -c -b --delimiter --fields --output-delimiter", ..program("cut", Read) },
-    Program { text: "-d -s -t", ..program("paste,column,join", Read) },
-    Program { text: "-c -f --format --printf", ..program("stat", Read) },
+    Program { text: "-d", ..program("paste", Read) },
+    Program { text: "-s -c", ..program("column", Read) },
+    Program { text: "-t", ..program("join", Read) },
+    Program { text: "-c --format --printf", ..program("stat", Read) },
     Program { text: "-x -I --exclude --label", ..program("diff", Read) },
     Program { risky: "-C --compile", ..program("file", Read) },
     Program { text: "-L -I -P", writes: "-o", risky: "-o -R", ..program("tree", Read) },
     Program { text: "-k -t --key --field-separator", writes: "-o --output -T", runs: "--compress-program",
               risky: "-o --output --compress-program", ..program("sort,shuf", Read) },
     Program { writes: "-o -O --log-file", risky: "-o -O --log-file --pager", ..program("less,more,bat", Read) },
-    Program { text: "-f -s -w -l -c -g", ..program("uniq,xxd", ReadThenWrite) },
+    Program { text: "-f -s -w", ..program("uniq", ReadThenWrite) },
+    Program { text: "-s -l -c -g", ..program("xxd", ReadThenWrite) },
     Program { text: "-e --regexp -m -A -B -C -d -D --max-count --context --after-context --before-context --exclude \
                      --exclude-dir --label",
               reads: "-f --file --include --exclude-from", instead: "-e --regexp -f --file",
               ..program("grep,egrep,fgrep,zgrep", PatternThenRead) },
-    Program { text: "-e --regexp -m -A -B -C -t -T -g -r -j -M -d -E --glob --iglob --type --type-not --replace \
+    Program { text: "-e --regexp -m -A -B -C -t -T -r -j -M -d -E --type --type-not --replace \
                      --max-count --max-depth --context --after-context --before-context --color --sort",
-              reads: "-f --file --ignore-file", runs: "--pre --hostname-bin", risky: "--pre --hostname-bin",
-              instead: "-e --regexp -f --file --files --type-list", ..program("rg,ag", PatternThenRead) },
+              reads: "-f --file --ignore-file -g --glob --iglob", runs: "--pre --hostname-bin", risky: "--pre --hostname-bin",
+              instead: "-e --regexp -f --file --files --type-list", ..program("rg", PatternThenRead) },
     Program { text: "-e -t -d -E -S --extension --type --max-depth --exclude", reads: "--search-path --base-directory",
               risky: "-x -X --exec --exec-batch", ..program("fd,fdfind", PatternThenRead) },
     Program { text: "-name -iname -path -ipath -wholename -regex -iregex -lname -type -maxdepth -mindepth -size -perm \
@@ -107,12 +111,13 @@ const PROGRAMS: &[Program] = &[
     Program { text: "-e --expression -l", reads: "-f --file", risky: "-i --in-place -f --file", same: "-i=--in-place",
               instead: "-e --expression -f --file", ..program("sed,gsed", PatternThenRead) },
     Program { text: "-F -v -e --source --field-separator --assign -i -l", reads: "-f --file -E",
-              risky: "-f --file -E -i --include -l --load -o -p -d", instead: "-f --file -e --source -E",
+              risky: "-f --file -E -i --include -l --load -o -p -d -W", instead: "-f --file -e --source -E",
               ..program("awk,gawk,mawk,nawk", PatternThenRead) },
-    Program { text: "--indent", reads: "-f --from-file", instead: "-f --from-file", risky: "-i --inplace --in-place",
+    Program { text: "--indent --arg --argjson", reads: "-f --from-file", instead: "-f --from-file", risky: "-i --inplace --in-place",
               ..program("jq,yq", PatternThenRead) },
 
-    Program { text: "-m --mode -d --date -t -s --size", reads: "-r --reference", ..program("touch,mkdir,tee,truncate", Write) },
+    Program { text: "-d --date -t -s --size", reads: "-r --reference", ..program("touch,tee,truncate", Write) },
+    Program { text: "-m --mode -b --initial-branch", ..program("mkdir,git init", Write) },
     Program { writes: "-p --tmpdir", ..program("mktemp", Use) },
     Program { same: "-r=-R=--recursive -f=--force", ..program("rm,rmdir,unlink,shred,trash", Remove) },
     Program { same: "-R=--recursive", ..program("chmod,chown,chgrp,chattr,gzip,gunzip,vi,vim,nano,ed,patch", WriteIfThere) },
@@ -132,14 +137,16 @@ const PROGRAMS: &[Program] = &[
     Program { writes: "-O --output-document -P -o", risky: "-e --execute --use-askpass", ..program("wget", Read) },
 
     Program { text: "-c -m -W -X", risky: "-c", instead: "-c -m -V --version -h --help", ..program("python,pypy", Script) },
-    Program { text: "-e --eval -p --print", reads: "-r --require --import", risky: "-e --eval -p --print -r --require --import",
+    Program { text: "-e --eval -p --print", reads: "-r --require --import", risky: "-e --eval -p --print -r --require --import --loader",
               instead: "-e --eval -p --print -v --version -h --help --test --run", ..program("node,tsx,ts-node", Script) },
     Program { text: "-e -E -r", risky: "-e -E -r -i", instead: "-e -E -r -v --version", ..program("perl,ruby,php", Script) },
     Program { text: "-o -O", instead: "-c --version --help", ..program("sh,bash,dash,zsh,ksh,ash,fish", Script) },
+    Program { risky: "-p --package", ..program("npx", Use) },
     Program { text: "-k -m", writes: "--junitxml --basetemp", ..program("pytest", Use) },
     Program { text: "-t --testNamePattern -g --grep", ..program("jest,vitest,mocha", Use) },
     Program { text: "--eval -E", reads: "-f --file", risky: "--eval -E", ..program("make,gmake", Use) },
-    Program { writes: "-o", risky: "-wrapper -fplugin -B", one_dash: true, ..program("cc,gcc,g++,c++,clang,clang++,rustc", Use) },
+    Program { text: "-D -l -B", reads: "-I -L -isystem", writes: "-o", risky: "-wrapper -fplugin -B", one_dash: true,
+              ..program("cc,gcc,g++,c++,clang,clang++,rustc", Use) },
     Program { text: "-run -bench -ldflags", writes: "-o -coverprofile", runs: "-exec -toolexec", risky: "-exec -toolexec -vettool",
               one_dash: true, ..program("go", Use) },
     Program { text: "-p --package -F --features -E --config", writes: "--target-dir --artifact-dir --root",
@@ -148,7 +155,7 @@ const PROGRAMS: &[Program] = &[
     Program { writes: "-t --target --prefix --root", ..program("pip", Use) },
     Program { text: "-t --title -b --body -q --jq --json -S --search -m --notes", reads: "-F --body-file", ..program("gh", Use) },
 
-    Program { text: "--grep --author --committer --format --pretty --since --until --after --before -S -G -n",
+    Program { text: "--grep --author --committer --since --until --after --before -S -G",
               writes: "--output", risky: "--output --ext-diff",
               ..program("git log,git show,git diff,git shortlog,git reflog,git rev-list,git whatchanged", Read) },
     Program { text: "-L", ..program("git blame", Read) },
@@ -156,8 +163,8 @@ const PROGRAMS: &[Program] = &[
               ..program("git grep", PatternThenRead) },
     Program { text: "-m --message --author --date --trailer", reads: "-F --file -t --template", same: "-n=--no-verify",
               ..program("git commit,git notes", Read) },
-    Program { text: "-m --message", reads: "-F --file", same: "-d=--delete -f=--force", writes: "--output", risky: "--output",
-              ..program("git tag,git merge,git stash", Read) },
+    Program { text: "-m --message", reads: "-F --file", same: "-d=--delete -f=--force", ..program("git tag,git merge", Read) },
+    Program { text: "-m --message", writes: "--output", risky: "--output", ..program("git stash", WriteIfThere) },
     Program { text: "--format --sort", same: "-d=--delete -f=--force", ..program("git branch", Read) },
     Program { text: "-b -B -c -C --source", same: "-f=--force=--discard-changes -W=--worktree",
               ..program("git checkout,git switch,git restore", WriteIfThere) },
@@ -171,6 +178,7 @@ const PROGRAMS: &[Program] = &[
     Program { writes: "-o --output --output-directory", runs: "--exec", risky: "-o --output --output-directory --exec --unsafe-paths",
               ..program("git archive,git format-patch,git apply", Read) },
     Program { runs: "-x --extcmd", risky: "-x --extcmd", ..program("git difftool", Read) },
+    program("git check-ignore", Data),
     Program { text: "--format", ..program("git", Read) },
 ];
 
@@ -195,9 +203,10 @@ const LEADING: &[Leading] = &[
     Leading { names: "uv,poetry", harmless: "-q --quiet", folder: "--directory --project", valued: "" },
 ];
 
-/// `python3.12` is `python`, and `pip3` is `pip`.
+/// `python3.12` is `python`, and `mkfs.ext4` is `mkfs`.
 pub(super) fn family(program: &str) -> &str {
     let stem = program.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
+    let program = if program.starts_with("mkfs.") { "mkfs" } else { program };
     if ["python", "pip", "pypy"].contains(&stem) { stem } else { program }
 }
 

@@ -8,6 +8,7 @@ use brush_parser::ast::{
 use brush_parser::{Parser, ParserOptions};
 
 use super::lift::{Lifted, lift};
+use super::programs::lists;
 use super::words::{Word, shown};
 use super::{MAX_LINE_BYTES, Places, Shell};
 use crate::harness::Decision;
@@ -50,10 +51,8 @@ impl Shell<'_, '_> {
             |()| Parser::new(lifted.text.as_bytes(), &ParserOptions::default()).parse_program();
         match bounded(&lifted.text).map(parse) {
             Ok(Ok(program)) => {
-                let lists = program.complete_commands.iter();
-                return lists.fold(Flow::stay(places), |flow, list| {
-                    self.list(list, lifted, &flow.either())
-                });
+                let items = program.complete_commands.into_iter().flat_map(|list| list.0);
+                return self.list(&CompoundList(items.collect()), lifted, places);
             }
             Ok(Err(brush_parser::ParseError::ParsingAtEndOfInput)) => {
                 self.unreadable("it ends too early")
@@ -65,13 +64,16 @@ impl Shell<'_, '_> {
     }
 
     fn list(&mut self, list: &CompoundList, lifted: &Lifted, places: &Places) -> Flow {
-        let mut flow = Flow::stay(places);
+        let (mut flow, outer) = (Flow::stay(places), self.variables.clone());
         for ast::CompoundListItem(chain, separator) in &list.0 {
             let before = flow.either();
             // What cannot be reached is judged all the same, where the chain began.
             let reached =
                 |places: Places| if places == Places::UNREACHED { before.clone() } else { places };
             flow = self.pipeline(&chain.first, lifted, &reached(before.clone()));
+            if matches!(separator, SeparatorOperator::Sequence) {
+                self.learn(&chain.first, lifted);
+            }
             for link in &chain.additional {
                 flow = match link {
                     AndOr::And(next) => {
@@ -92,7 +94,27 @@ impl Shell<'_, '_> {
                 flow = Flow::stay(&before);
             }
         }
+        self.variables.back_to(&outer);
         flow
+    }
+
+    /// Notes the value of a command that is one plain assignment.
+    fn learn(&mut self, pipeline: &ast::Pipeline, lifted: &Lifted) {
+        if let [
+            ast::Command::Simple(ast::SimpleCommand {
+                prefix: Some(prefix),
+                word_or_name: None,
+                suffix: None,
+            }),
+        ] = pipeline.seq.as_slice()
+            && let [Item::AssignmentWord(assignment @ ast::Assignment { append: false, .. }, _)] =
+                prefix.0.as_slice()
+            && let (AssignmentName::VariableName(name), AssignmentValue::Scalar(value)) =
+                (&assignment.name, &assignment.value)
+        {
+            let (value, _) = self.unquoted(&value.value, lifted);
+            self.variables.learn(name, &value);
+        }
     }
 
     fn pipeline(&mut self, pipeline: &ast::Pipeline, lifted: &Lifted, places: &Places) -> Flow {
@@ -124,6 +146,7 @@ impl Shell<'_, '_> {
             }
             ast::Command::Function(function) => {
                 self.unknown("where a function runs, and what it stands in for,");
+                self.variables.forget_all();
                 self.compound(&function.body.0, lifted, places);
                 (Flow::stay(places), &function.body.1)
             }
@@ -149,6 +172,7 @@ impl Shell<'_, '_> {
                 places.clone()
             }
             CompoundCommand::Coprocess(coprocess) => {
+                coprocess.name.iter().for_each(|name| self.sets(&name.value, false));
                 self.any_command(&coprocess.body, lifted, places);
                 places.clone()
             }
@@ -168,14 +192,7 @@ impl Shell<'_, '_> {
                     .for_each(|parts| _ = self.text(&parts.value, lifted, places));
                 self.repeated(&[&each.body.list], lifted, places)
             }
-            CompoundCommand::ForClause(each) => {
-                self.sets(&each.variable_name, false);
-                each.values
-                    .iter()
-                    .flatten()
-                    .for_each(|value| _ = self.text(&value.value, lifted, places));
-                self.repeated(&[&each.body.list], lifted, places)
-            }
+            CompoundCommand::ForClause(each) => self.each(each, lifted, places),
             CompoundCommand::WhileClause(each) | CompoundCommand::UntilClause(each) => {
                 self.repeated(&[&each.0, &each.1.list], lifted, places)
             }
@@ -214,18 +231,46 @@ impl Shell<'_, '_> {
         Flow::stay(&after)
     }
 
+    /// A `for` over a few known words is judged for each of them.
+    fn each(&mut self, each: &ast::ForClauseCommand, lifted: &Lifted, places: &Places) -> Places {
+        let values: Vec<_> = each
+            .values
+            .iter()
+            .flatten()
+            .flat_map(|value| self.words(&value.value, lifted, places))
+            .collect();
+        self.sets(&each.variable_name, false);
+        // `break` and `continue` can leave a round anywhere, which only the general case covers.
+        let jumps = lifted.text.contains("break") || lifted.text.contains("continue");
+        if jumps || values.is_empty() || values.len() > 200 || !values.iter().all(Word::is_known) {
+            return self.repeated(&[&each.body.list], lifted, places);
+        }
+        let after = values.iter().fold(places.clone(), |places, value| {
+            self.variables.learn(&each.variable_name, value);
+            self.list(&each.body.list, lifted, &places).either().or(places)
+        });
+        self.variables.forget(&each.variable_name);
+        after
+    }
+
     /// A loop that changes its folder is somewhere unknown from its second round on.
     fn repeated(&mut self, lists: &[&CompoundList], lifted: &Lifted, places: &Places) -> Places {
-        let mut round = |places: &Places| {
+        let known = self.variables.clone();
+        let round = |shell: &mut Self, places: &Places| {
             lists
                 .iter()
-                .fold(places.clone(), |places, list| self.list(list, lifted, &places).either())
+                .fold(places.clone(), |places, list| shell.list(list, lifted, &places).either())
         };
-        if round(places).or(places.clone()) == *places {
-            return places.clone();
+        let after = if round(self, places).or(places.clone()) == *places {
+            places.clone()
+        } else {
+            Places::UNKNOWN
+        };
+        if after != *places || self.variables != known {
+            self.variables.forget_all();
+            round(self, &after);
         }
-        round(&Places::UNKNOWN);
-        Places::UNKNOWN
+        after
     }
 
     fn test(&mut self, test: &ExtendedTestExpr, lifted: &Lifted, places: &Places) {
@@ -236,6 +281,12 @@ impl Shell<'_, '_> {
             }
             ExtendedTestExpr::Not(test) | ExtendedTestExpr::Parenthesized(test) => {
                 return self.test(test, lifted, places);
+            }
+            ExtendedTestExpr::UnaryTest(is, word)
+                if !lists("-n -z -v -o -R -t", &is.to_string()) =>
+            {
+                let path = self.text(&word.value, lifted, places);
+                return self.path(&path.text, Touch::Read, Decision::Ask, places);
             }
             ExtendedTestExpr::UnaryTest(is, word) => {
                 (vec![word], matches!(is, UnaryPredicate::ShellVariableIsSetAndAssigned))
@@ -284,17 +335,23 @@ impl Shell<'_, '_> {
                 }
             }
         }
+        self.variables.after(&words);
         let mut input = None;
         for redirect in &redirects {
             self.inquiry.culprit = Some(shown(&words)).filter(|shown| !shown.is_empty());
             input = self.redirect(redirect, lifted, places).or(input);
         }
         self.inquiry.culprit = Some(shown(&words)).filter(|shown| !shown.is_empty());
+        // `IFS= read` only says how that one line is split.
+        variables.retain(|variable| {
+            variable != "IFS" || words.first().is_none_or(|name| name.text != "read")
+        });
         variables.iter().for_each(|variable| self.sets(variable, !words.is_empty()));
         let flow = self.command(&words, input.as_ref(), places, false);
         self.inquiry.culprit = None;
         let may_fail = |redirect: &&IoRedirect| {
-            !redirect.to_string().ends_with("/dev/null") && !redirect.to_string().contains(">&")
+            let text = redirect.to_string().replace(' ', "");
+            ![">/dev/null", ">&1", ">&2"].iter().any(|sure| text.ends_with(sure))
         };
         if redirects.iter().any(may_fail) {
             Flow { failed: flow.failed.or(places.clone()), ..flow }
@@ -374,22 +431,51 @@ impl Shell<'_, '_> {
         } else {
             Vec::new()
         };
-        globbed
-            .iter()
-            .chain([&as_written])
-            .for_each(|word| self.path(&word.text, touch, Decision::Deny, places));
+        globbed.iter().chain([&as_written]).for_each(|word| {
+            let culprit = self.inquiry.culprit.clone();
+            let arrow = if touch == Touch::Read { '<' } else { '>' };
+            self.inquiry.culprit = Some(
+                format!("{} {arrow} {word}", culprit.as_deref().unwrap_or_default()).trim().into(),
+            );
+            self.path(&word.text, touch, Decision::Deny, places);
+            self.inquiry.culprit = culprit;
+        });
         None
     }
 }
 
-/// The grammar recurses for each of these words and backtracks over `case`, so they are counted.
+/// The grammar recurses for each block and each `[`, and backtracks over `case`, so they are counted.
 fn bounded(text: &str) -> Result<(), &'static str> {
-    let words = || text.split(|c| " \t\n;&|()".contains(c));
-    let opening = ["{", "!", "if", "while", "until", "for", "case", "coproc", "function"];
+    const OPENING: &str = "{ ! if while until for case coproc function";
+    const OTHERS: &str = "then else elif do fi done esac in time";
+    let is_plain_command = |segment: &&str| {
+        let name = segment.split_whitespace().next().unwrap_or_default();
+        name.chars().all(char::is_alphabetic)
+            && !lists(OPENING, name)
+            && !lists(OTHERS, name)
+            && !segment.contains("]]")
+    };
+    let segments = text.split(|c| "\n;&|()".contains(c));
+    let words = || {
+        segments
+            .clone()
+            .filter(|segment| !is_plain_command(segment))
+            .flat_map(str::split_whitespace)
+    };
     let links = if text.contains("[[") { text.matches(['&', '|']).count() / 2 } else { 0 };
-    let blocks = words().filter(|word| opening.contains(word)).count() + links;
+    let blocks = words().filter(|word| lists(OPENING, word)).count() + links;
     if blocks > 48 || words().filter(|word| *word == "case").count() > 6 {
         return Err("it has too many blocks to check; put it in a script file");
+    }
+    for word in segments.flat_map(str::split_whitespace) {
+        let descriptor = word.split_once(['<', '>']).map_or("", |(before, _)| before);
+        if word.matches('[').count() > 8 + word.matches(']').count().min(24) {
+            return Err("a word has too many `[`; put it in quotes");
+        } else if descriptor.len() > 9 && descriptor.bytes().all(|b| b.is_ascii_digit()) {
+            return Err("no file descriptor has so large a number");
+        } else if descriptor.starts_with('{') && descriptor.ends_with('}') {
+            return Err("`{NAME}>` sets a variable; give the descriptor a number");
+        }
     }
     Ok(())
 }

@@ -68,6 +68,7 @@ impl Shell<'_, '_> {
         for piece in parts(written, lifted).filter_map(|(piece, _)| piece) {
             if piece.evaluates {
                 self.unknown("what an expansion evaluates or assigns");
+                self.variables.forget_all();
             }
             piece
                 .scripts
@@ -84,7 +85,9 @@ impl Shell<'_, '_> {
         for written in braced {
             let (word, glob) = self.unquoted(&written, lifted);
             let matched = match glob.filter(|_| word.is_known()) {
-                Some(glob) if self.affords(50) => glob_in(&glob, places),
+                Some(glob) if self.affords(50) => {
+                    glob_in(&glob, places, &mut self.inquiry.looked_at)
+                }
                 _ => Some(Vec::new()),
             };
             match matched {
@@ -97,7 +100,7 @@ impl Shell<'_, '_> {
     }
 
     /// The word's text, and its glob if it has a wildcard that is not quoted.
-    fn unquoted(&self, written: &str, lifted: &Lifted) -> (Word, Option<String>) {
+    pub(super) fn unquoted(&self, written: &str, lifted: &Lifted) -> (Word, Option<String>) {
         let (mut word, mut written) = (Word::default(), written);
         if let Some(rest) = written.strip_prefix('~') {
             let (user, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
@@ -120,9 +123,10 @@ impl Shell<'_, '_> {
         let (mut glob, mut wild) = (escaped(&word.text), false);
         for (piece, bare) in parts(written, lifted) {
             if let Some(piece) = piece {
-                word.text += &piece.text;
-                word.splits |= piece.splits;
-                glob += &escaped(&piece.text);
+                let text = self.variables.fill(piece);
+                word.text += &text;
+                word.splits |= piece.splits && text.contains(UNKNOWN);
+                glob += &escaped(&text);
             }
             word.text += bare;
             glob += &bare.replace('{', "\\{").replace('}', "\\}");
@@ -132,7 +136,7 @@ impl Shell<'_, '_> {
     }
 }
 
-fn glob_in(glob: &str, places: &Places) -> Option<Vec<String>> {
+pub(super) fn glob_in(glob: &str, places: &Places, looked_at: &mut usize) -> Option<Vec<String>> {
     // Extended globs and named classes are beyond the matcher.
     if glob.contains("[:")
         || ["@(", "!(", "+(", "*(", "?("].iter().any(|extended| glob.contains(extended))
@@ -142,7 +146,11 @@ fn glob_in(glob: &str, places: &Places) -> Option<Vec<String>> {
     let root = vec!["/".into()];
     let places = if glob.starts_with('/') { &root } else { places.0.as_ref()? };
     Some(
-        places.iter().map(|place| expand(place, glob, false)).collect::<Option<Vec<_>>>()?.concat(),
+        places
+            .iter()
+            .map(|place| expand(place, glob, false, looked_at))
+            .collect::<Option<Vec<_>>>()?
+            .concat(),
     )
 }
 

@@ -17,6 +17,8 @@ pub(super) struct Wrapped {
     pub(super) inner: Vec<Inner>,
     /// How many words come before the inner command.
     pub(super) offset: usize,
+    /// Where else it might start, should an option take a value other than as is known here.
+    pub(super) other_offsets: Vec<usize>,
     pub(super) variables: Vec<String>,
     /// The folder in which the inner command runs.
     pub(super) folder: Option<Word>,
@@ -51,6 +53,7 @@ const WRAPPERS: &[Wrapper] = &[
              pipx run,git bisect run,mise exec,asdf exec,xcrun", ""),
     Wrapper { inert: "-v -V", ..wrapper("command", "") },
     wrapper("exec", "-a"),
+    wrapper("harness exec,harness mcp", "--policy --journal --run --wait --principal --role"),
     wrapper("nice,ionice", "-n -c --adjustment --class"),
     wrapper("time", "-f -o --format --output"),
     wrapper("stdbuf", "-i -o -e --input --output --error"),
@@ -107,14 +110,7 @@ pub(super) fn unwrap(words: &[Word]) -> Option<Wrapped> {
                 ..Wrapped::default()
             });
         }
-        "python" | "pypy" => {
-            let module = rest
-                .iter()
-                .take_while(|word| word.text.starts_with('-') && word.text != "-c")
-                .position(|word| word.text == "-m")?;
-            let (own, inner) = words.split_at_checked(module + 2)?;
-            return Some(with(own, Inner::Command(inner.into())));
-        }
+        "python" | "pypy" => return module(words),
         program if is_shell(program) => {
             let is_value = |n: usize| {
                 n > 0
@@ -145,6 +141,33 @@ pub(super) fn unwrap(words: &[Word]) -> Option<Wrapped> {
         let length = wrapper.names.split(',').find_map(|names| starts_with(words, names))?;
         wrapper.unwrap(words, length)
     })
+}
+
+/// `python -m NAME`, which runs what the command `NAME` would.
+fn module(words: &[Word]) -> Option<Wrapped> {
+    let mut at = 1;
+    loop {
+        let letters =
+            words.get(at)?.text.strip_prefix('-').filter(|letters| !letters.is_empty())?;
+        at += 1;
+        let valued = letters.find(['m', 'c', 'W', 'X']).filter(|_| !letters.starts_with('-'));
+        match valued.and_then(|valued| letters.get(valued..)?.split_at_checked(1)) {
+            Some(("c", _)) => return None,
+            Some(("m", name)) => {
+                let own = vec![words.first()?.clone(), Word::new("-m"), Word::new("")];
+                let attached = (!name.is_empty()).then(|| Word::new(name));
+                let inner = attached.into_iter().chain(words.iter().skip(at).cloned()).collect();
+                return Some(Wrapped {
+                    own,
+                    inner: vec![Inner::Command(inner)],
+                    offset: at,
+                    ..Wrapped::default()
+                });
+            }
+            Some((_, "")) => at += 1,
+            _ => {}
+        }
+    }
 }
 
 /// How many words it takes to give these names, if the command does. Options may lie between them.
@@ -178,6 +201,11 @@ impl Wrapper {
         while let Some(word) = words.get(at) {
             at += 1;
             if word.text.starts_with('-') {
+                let unknown_long =
+                    word.text.len() > 2 && word.text.starts_with("--") && !word.text.contains('=');
+                wrapped
+                    .other_offsets
+                    .extend([at].into_iter().chain(unknown_long.then_some(at + 1)));
                 let Some((option, value)) = self.option(word, || {
                     at += 1;
                     words.get(at - 1).cloned()
@@ -188,11 +216,14 @@ impl Wrapper {
                     _ if lists(self.inert, &option) => return None,
                     Some(folder) if lists(self.folder, &option) => wrapped.folder = Some(folder),
                     Some(line) if lists(self.line, &option) => {
-                        // `env -S` puts the other words after it.
+                        // `env -S` reads its own options from the line, and puts the other words after it.
+                        let again = if program == "env" { "env " } else { "" };
                         let rest = words.iter().skip(at).map(|word| format!(" {}", word.text));
-                        wrapped
-                            .inner
-                            .push(Inner::Line(Word::new(line.text + &rest.collect::<String>())));
+                        wrapped.inner.push(Inner::Line(Word::new(format!(
+                            "{again}{}{}",
+                            line.text,
+                            rest.collect::<String>()
+                        ))));
                         return Some(Wrapped {
                             own: words.get(..1)?.into(),
                             offset: words.len(),
@@ -270,7 +301,16 @@ fn found_commands(words: &[Word], options: &str) -> Option<Wrapped> {
         (Wrapped { offset: usize::MAX, ..Wrapped::default() }, words.iter());
     while let Some(word) = words.next() {
         wrapped.own.push(word.clone());
-        if lists(options, &word.text) {
+        // fd also takes `-Hx` and `--exec=NAME`.
+        let (option, attached) = word
+            .text
+            .split_once('=')
+            .map_or((&*word.text, None), |(option, name)| (option, Some(Word::new(name))));
+        let clustered = lists(options, "-x")
+            && option.starts_with('-')
+            && !option.starts_with("--")
+            && option.ends_with(['x', 'X']);
+        if lists(options, option) || clustered {
             let mut after_braces = false;
             let mut ends = |word: &&Word| {
                 word.text == ";"
@@ -283,7 +323,8 @@ fn found_commands(words: &[Word], options: &str) -> Option<Wrapped> {
                     ..word.clone()
                 })
                 .collect();
-            command.extend(options.contains("-x").then(Word::unknown));
+            command.splice(..0, attached);
+            command.extend(lists(options, "-x").then(Word::unknown));
             wrapped.inner.push(Inner::Command(command));
             wrapped.folder = wrapped.folder.or(word.text.ends_with("dir").then(Word::unknown));
         }

@@ -18,8 +18,14 @@ fn assert_lines(tree: &Tree, policy: &Policy, table: &str) {
     let wrong = cases.filter_map(|case| {
         let (expected, line) = case.split_once(' ').unwrap();
         let ruling = policy.decide(shell(&tree.fill(&line.trim().replace('⏎', "\n"))));
-        (format!("{:?}", ruling.decision()).to_lowercase() != expected)
-            .then(|| format!("not {expected}: {ruling}"))
+        // So that no denial passes only because the line was not understood.
+        let unread = ruling.to_string().contains("the shell line cannot be read");
+        let verdict = if unread {
+            "unread".into()
+        } else {
+            format!("{:?}", ruling.decision()).to_lowercase()
+        };
+        (verdict != expected).then(|| format!("not {expected}: {ruling}"))
     });
     let wrong: Vec<_> = wrong.collect();
     assert!(wrong.is_empty(), "{}", wrong.join("\n"));
@@ -42,7 +48,7 @@ fn an_entry_covers_a_wrapper_or_a_risky_option_only_by_name() {
         hosts.allow = ["docs.test"]
         commands.allow = ["ls", "timeout", "env", "xargs", "echo", "npx tsc", "python3", "pytest", "sed", "awk", "sort",
                           "uniq", "cp", "curl", "find", "find -delete", "work/*", "rm"]
-        commands.deny = ["rm -rf", "kubectl delete", "terraform apply -auto-approve"]
+        commands.deny = ["rm -rf", "kubectl delete", "terraform apply -auto-approve", "cat ~/h.txt"]
         commands.env = ["TZ"]"#,
     );
     assert_lines(
@@ -91,6 +97,8 @@ fn an_entry_covers_a_wrapper_or_a_risky_option_only_by_name() {
         deny  kubectl --namespace prod delete pod
         ask   kubectl get delete
         deny  terraform apply plan -auto-approve
+        deny  terraform apply --auto-approve
+        deny  ls; cat ~/h.txt
         ask   terraform apply plan"#,
     );
 }
@@ -143,6 +151,30 @@ fn a_refusal_names_the_command_responsible() {
 }
 
 #[test]
+fn no_option_that_is_only_a_flag_swallows_a_denied_operand() {
+    let tree = Tree::new();
+    let policy = cases_policy(&tree);
+    for command in [
+        "uniq -c",
+        "paste -s",
+        "column -t",
+        "stat -f",
+        "tail -f",
+        "sort -u",
+        "wc -c",
+        "git shortlog -n",
+        "xxd -r",
+        "jq --arg a b .",
+    ] {
+        assert_eq!(
+            policy.decide(shell(&format!("{command} work/.env"))).decision(),
+            Decision::Deny,
+            "{command}"
+        );
+    }
+}
+
+#[test]
 fn no_nesting_or_size_crashes_or_hangs_it() {
     let tree = Tree::new();
     let policy = cases_policy(&tree);
@@ -171,6 +203,10 @@ fn no_nesting_or_size_crashes_or_hangs_it() {
         "*/",
         "`",
         "a=(",
+        "a[",
+        "for a do ",
+        "fi then if ",
+        "/usr/*/*/* ",
         "ls|",
         "time ",
     ];

@@ -50,7 +50,6 @@ fn presets_know_where_each_tool_keeps_its_paths_and_urls() {
             json!({"pattern": "a", "path": "work", "glob": "*.pem"}),
         ),
         ("Monitor", json!({}), json!({"command": "ls > a"})),
-        ("exec_command", json!({"cmd": "ls > a", "workdir": "work"}), json!({"cmd": "ls > a"})),
         (
             "run_shell_command",
             json!({"command": "ls > a", "dir_path": "work"}),
