@@ -10,7 +10,8 @@ use anstyle::{AnsiColor, Style};
 use serde_json::{Value, json};
 
 use crate::calls::Calls;
-use crate::{Common, Failure};
+use crate::output::terminal_safe;
+use crate::{Agent, Common, Failure};
 
 const EXAMPLES: &str = r#"A call is {"name": …, "args": {…}}, or a tool call as OpenAI, Anthropic or MCP writes it.
 Its line may also give "cwd" and "facts".
@@ -33,12 +34,8 @@ pub(crate) struct Options {
     /// List every rule that matched, with its line, and what would allow a refused call
     #[arg(long)]
     explain: bool,
-    /// Whom the calls are made for
-    #[arg(long, value_name = "NAME", default_value = "agent")]
-    principal: String,
-    /// A role that the principal holds. Repeat it for more
-    #[arg(long = "role", value_name = "ROLE", value_delimiter = ',')]
-    roles: Vec<String>,
+    #[command(flatten)]
+    agent: Agent,
 }
 
 struct Answer {
@@ -68,7 +65,7 @@ pub(crate) fn run(options: &Options, common: &Common) -> Result<bool, Failure> {
         }
     };
 
-    let principal = json!({"name": options.principal, "roles": options.roles});
+    let principal = json!(options.agent.principal());
     let mut out: BufWriter<Box<dyn Write>> = BufWriter::new(if common.json {
         Box::new(io::stdout())
     } else {
@@ -210,17 +207,4 @@ fn summary(call: &Call) -> String {
         .collect();
     let whole = visible(&words.join(" ").chars().take(41).collect::<String>());
     if whole.chars().count() > 40 { format!("{whole:.39}…") } else { whole }
-}
-
-/// JSON that means the same, with no character that could redraw a terminal or end a line.
-fn terminal_safe(value: &Value) -> String {
-    let text = value.to_string();
-    if visible(&text) == text {
-        return text;
-    }
-    let escape = |c: char| match c.to_string() {
-        plain if visible(&plain) == plain => plain,
-        plain => plain.encode_utf16().map(|unit| format!("\\u{unit:04x}")).collect(),
-    };
-    text.chars().map(escape).collect()
 }

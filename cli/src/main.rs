@@ -1,8 +1,14 @@
 //! The `harness` command. It reads, asks the library and prints; no decision is made here.
 
+mod answers;
 mod calls;
 mod check;
+mod doctor;
+mod hook;
 mod init;
+mod install;
+mod log;
+mod output;
 mod places;
 
 use std::ffi::OsString;
@@ -10,6 +16,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use agent_boundary::gateway::{self, ErrorKind, Principal};
 use agent_boundary::harness::visible;
 use agent_boundary::policy::{Policy, PolicyError};
 use clap::{Args, CommandFactory, Parser, Subcommand};
@@ -31,12 +38,12 @@ struct Cli {
     common: Common,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 struct Common {
     /// The policy. By default the nearest harness.toml, else ~/.config/agent-boundary/harness.toml
     #[arg(long, global = true, value_name = "FILE", env = "HARNESS_POLICY")]
     policy: Option<OsString>,
-    /// The journal, which no call may change. By default ~/.local/state/agent-boundary/journal.db
+    /// The journal: a file, or a postgres:// URL. By default ~/.local/state/agent-boundary/journal.db
     #[arg(
         long,
         global = true,
@@ -56,6 +63,14 @@ enum Command {
     Init(init::Options),
     /// Decide each call of a JSON Lines file or stdin. Nothing is run or recorded
     Check(check::Options),
+    /// Guard a coding agent, as its pre-tool hook
+    Hook(hook::Options),
+    #[command(flatten)]
+    Answer(answers::Command),
+    /// Show the receipts, or verify their chain
+    Log(log::Options),
+    /// Show the policy and the journal in use, and when each hook last fired
+    Doctor,
     /// Print the JSON Schema of harness.toml, for an editor
     #[command(after_help = "Example:\n  harness schema > harness.schema.json")]
     Schema,
@@ -64,10 +79,29 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
+/// Whom an agent's calls are made for.
+#[derive(Args)]
+struct Agent {
+    /// Whom the calls are made for
+    #[arg(long, value_name = "NAME", default_value = "agent")]
+    principal: String,
+    /// A role that the principal holds. Repeat it for more
+    #[arg(long = "role", value_name = "ROLE", value_delimiter = ',')]
+    roles: Vec<String>,
+}
+
+impl Agent {
+    fn principal(&self) -> Principal {
+        self.roles.iter().fold(Principal::new(&self.principal), Principal::role)
+    }
+}
+
 /// Why a command could not do its job.
 enum Failure {
     Policy(PolicyError),
     Input(String),
+    /// It was understood, and the answer is no.
+    Refused(String),
     Output(io::Error),
 }
 
@@ -83,6 +117,25 @@ impl From<io::Error> for Failure {
     }
 }
 
+impl From<gateway::Error> for Failure {
+    fn from(error: gateway::Error) -> Self {
+        match error.kind() {
+            ErrorKind::Refused | ErrorKind::Damaged => Self::Refused(error.to_string()),
+            _ => Self::Input(error.to_string()),
+        }
+    }
+}
+
+impl std::fmt::Display for Failure {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Policy(error) => error.fmt(f),
+            Self::Input(problem) | Self::Refused(problem) => f.write_str(&visible(problem)),
+            Self::Output(error) => write!(f, "cannot write the output: {error}"),
+        }
+    }
+}
+
 impl Failure {
     fn about(path: impl Into<PathBuf>, problem: impl std::fmt::Display) -> Self {
         Self::Input(format!("{}: {problem}", path.into().display()))
@@ -90,25 +143,28 @@ impl Failure {
 }
 
 fn main() -> ExitCode {
-    let message = match run(Cli::parse()) {
-        Ok(true) => return ExitCode::SUCCESS,
-        Ok(false) => return ExitCode::FAILURE,
+    let (status, message) = match run(Cli::parse()) {
+        Ok(yes) => return ExitCode::from(u8::from(!yes)),
         // The status of a program that SIGPIPE ended: nothing is claimed about the rest.
         Err(Failure::Output(error)) if error.kind() == io::ErrorKind::BrokenPipe => {
             return ExitCode::from(141);
         }
-        Err(Failure::Output(error)) => format!("error: cannot write the output: {error}\n"),
-        Err(Failure::Input(problem)) => format!("error: {}\n", visible(&problem)),
-        Err(Failure::Policy(error)) => pointed_at(&error),
+        Err(Failure::Policy(error)) => (2, pointed_at(&error)),
+        Err(refused @ Failure::Refused(_)) => (1, format!("refused: {refused}\n")),
+        Err(failure) => (2, format!("error: {failure}\n")),
     };
     let _ = anstream::stderr().write_all(message.as_bytes());
-    ExitCode::from(2)
+    ExitCode::from(status)
 }
 
 /// Whether the answer is yes.
 fn run(Cli { command, common }: Cli) -> Result<bool, Failure> {
     match command {
         Command::Check(options) => return check::run(&options, &common),
+        Command::Hook(options) => hook::run(&options, &common)?,
+        Command::Answer(answer) => return answers::run(&answer, &common),
+        Command::Log(options) => log::run(&options, &common)?,
+        Command::Doctor => return doctor::run(&common),
         Command::Init(options) => init::run(&options, &common)?,
         Command::Schema => writeln!(io::stdout(), "{:#}", Policy::json_schema())?,
         Command::Completions { shell } => {

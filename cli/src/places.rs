@@ -3,6 +3,8 @@
 use std::env;
 use std::path::{Path, PathBuf};
 
+use agent_boundary::gateway::{Gateway, Journal};
+use agent_boundary::harness::Boundary;
 use agent_boundary::policy::{Loader, Policy};
 
 use crate::{Common, Failure};
@@ -15,37 +17,86 @@ impl Common {
         self.policy.as_ref().filter(|path| !path.is_empty()).map(Into::into)
     }
 
-    pub(crate) fn load(&self, mut loader: Loader) -> Result<Policy, Failure> {
-        let here =
-            env::current_dir().map_err(|error| Failure::about("the current folder", error))?;
-        let own = user_folder("XDG_CONFIG_HOME", ".config").map(|folder| folder.join(POLICY));
+    pub(crate) fn policy_file(&self) -> Result<PathBuf, Failure> {
+        let here = current_folder()?;
         // A broken link counts as there: skipping it would quietly apply another policy.
         let is_there = |file: &PathBuf| file.symlink_metadata().is_ok();
-        let nearest =
-            || here.ancestors().map(|folder| folder.join(POLICY)).chain(own.clone()).find(is_there);
+        let nearest = || {
+            here.ancestors().map(|folder| folder.join(POLICY)).chain(own_policy()).find(is_there)
+        };
         let none = || {
             Failure::Input(format!(
                 "there is no {POLICY} here or above; run `harness init`, or give --policy FILE"
             ))
         };
-        let file = self.named_policy().or_else(nearest).ok_or_else(none)?;
-        if own.is_some_and(|own| same_name(&own, &file)) {
+        self.named_policy().or_else(nearest).ok_or_else(none)
+    }
+
+    pub(crate) fn load(&self, mut loader: Loader) -> Result<Policy, Failure> {
+        let (file, here) = (self.policy_file()?, current_folder()?);
+        if is_users_own(&file) {
             loader = loader.project(
                 here.ancestors().find(|folder| folder.join(".git").exists()).unwrap_or(&here),
             );
         }
-        let usual =
-            user_folder("XDG_STATE_HOME", ".local/state").map(|folder| folder.join("journal.db"));
-        let named = self
-            .journal
-            .as_ref()
-            .filter(|path| !path.is_empty() && !path.to_string_lossy().contains("://"));
-        Ok(usual
-            .into_iter()
-            .chain(named.map(Into::into))
-            .fold(loader, Loader::journal)
-            .load(file)?)
+        let named = self.named_journal().filter(|path| !is_url(path));
+        Ok(usual_journal().into_iter().chain(named).fold(loader, Loader::journal).load(file)?)
     }
+
+    pub(crate) fn named_journal(&self) -> Option<PathBuf> {
+        self.journal.as_ref().filter(|path| !path.is_empty()).map(Into::into)
+    }
+
+    /// The journal's file or URL.
+    pub(crate) fn journal_address(&self) -> Result<PathBuf, Failure> {
+        let unknown = || {
+            Failure::Input("there is no home folder to keep the journal in; give --journal".into())
+        };
+        self.named_journal().or_else(usual_journal).ok_or_else(unknown)
+    }
+
+    /// Only a front end creates the journal: to anyone else, a mistyped path would look empty.
+    pub(crate) fn open_journal(&self, may_create: bool) -> Result<Journal, Failure> {
+        Ok(match self.journal_address()? {
+            url if is_url(&url) => Journal::postgres(&url.to_string_lossy()),
+            file if may_create || self.named_journal().is_none() => Journal::sqlite(file),
+            file => Journal::sqlite_existing(file),
+        })
+    }
+
+    /// The gateway through which a person answers. A broken policy must not keep them from saying no.
+    pub(crate) fn desk(&self) -> Result<Gateway, Failure> {
+        let journal = self.open_journal(false)?;
+        let under_policy = self
+            .load(Loader::default())
+            .ok()
+            .and_then(|policy| policy.gateway(journal.clone()).ok());
+        Ok(under_policy.unwrap_or_else(|| Gateway::new(Boundary::new(), journal)))
+    }
+}
+
+pub(crate) fn is_url(address: &Path) -> bool {
+    address.to_string_lossy().contains("://")
+}
+
+pub(crate) fn is_users_own(policy: &Path) -> bool {
+    own_policy().is_some_and(|own| same_name(&own, policy))
+}
+
+pub(crate) fn state_folder() -> Option<PathBuf> {
+    user_folder("XDG_STATE_HOME", ".local/state")
+}
+
+fn own_policy() -> Option<PathBuf> {
+    user_folder("XDG_CONFIG_HOME", ".config").map(|folder| folder.join(POLICY))
+}
+
+fn usual_journal() -> Option<PathBuf> {
+    state_folder().map(|folder| folder.join("journal.db"))
+}
+
+fn current_folder() -> Result<PathBuf, Failure> {
+    env::current_dir().map_err(|error| Failure::about("the current folder", error))
 }
 
 fn user_folder(variable: &str, usual: &str) -> Option<PathBuf> {

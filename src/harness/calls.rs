@@ -95,6 +95,19 @@ impl ToolCall {
         }
     }
 
+    /// Reads a coding agent's hook input, and returns the host's other fields beside the call.
+    pub fn from_hook(text: &str) -> Result<(Call, Value), NotACall> {
+        let (mut input, flaw) = json::read_flawed(text).map_err(NotACall)?;
+        let mut take = |key| {
+            input
+                .get_mut(key)
+                .map(Value::take)
+                .ok_or_else(|| NotACall(format!("it has no `{key}`")))
+        };
+        let fields = [("name", take("tool_name")?), ("args", take("tool_input")?)];
+        Ok((Self::read(Value::from_iter(fields), flaw)?.call, input))
+    }
+
     pub(crate) fn read(mut value: Value, flaw: Option<String>) -> Result<Self, NotACall> {
         let text = |key| value.get(key).and_then(Value::as_str);
         let (shape, id, body) = match (text("method"), text("type")) {

@@ -1,0 +1,63 @@
+//! `harness doctor`: what is really on. A host can skip a hook without a word, so each shows when it fired.
+
+use std::io::{self, Write};
+
+use agent_boundary::gateway::Journal;
+use agent_boundary::harness::visible;
+use agent_boundary::policy::Loader;
+use serde_json::json;
+
+use crate::hook::Host;
+use crate::output::terminal_safe;
+use crate::{Common, Failure, install, places};
+
+pub(crate) fn run(common: &Common) -> Result<bool, Failure> {
+    let mut checks =
+        vec![("policy".to_owned(), policy(common)), ("journal".into(), journal(common))];
+    checks.extend(Host::ALL.map(|host| (format!("hook {}", host.name()), hook(host, common))));
+    for (what, found) in &checks {
+        let detail = found.as_ref().map_or_else(Failure::to_string, String::clone);
+        match common.json {
+            true => writeln!(
+                io::stdout(),
+                "{}",
+                terminal_safe(&json!({"check": what, "ok": found.is_ok(), "detail": detail}))
+            )?,
+            false => writeln!(
+                io::stdout(),
+                "{what:13}{}{}",
+                if found.is_ok() { "" } else { "PROBLEM: " },
+                visible(&detail)
+            )?,
+        }
+    }
+    Ok(checks.iter().all(|(_, found)| found.is_ok()))
+}
+
+fn policy(common: &Common) -> Result<String, Failure> {
+    common.load(Loader::default())?.gateway(Journal::memory())?;
+    Ok(install::absolute(&common.policy_file()?)?.display().to_string())
+}
+
+fn journal(common: &Common) -> Result<String, Failure> {
+    let (address, waiting) = (common.journal_address()?, common.desk()?.pending().wait()?.len());
+    // A URL may hold a password.
+    let name =
+        if places::is_url(&address) { "Postgres".into() } else { address.display().to_string() };
+    Ok(format!("{name}; waiting for a person: {waiting}"))
+}
+
+fn hook(host: Host, common: &Common) -> Result<String, Failure> {
+    let settings = common
+        .policy_file()
+        .and_then(|policy| install::settings_file(host, &install::absolute(&policy)?))
+        .ok();
+    let place = match settings {
+        Some(file) if install::is_installed(host, &file)? => format!("in {}", file.display()),
+        _ => "not installed for this policy".into(),
+    };
+    Ok(match host.stamp().and_then(|stamp| stamp.metadata().ok()?.modified().ok()) {
+        Some(fired) => format!("{place}; last fired {}", humantime::format_rfc3339_seconds(fired)),
+        None => format!("{place}; has never fired"),
+    })
+}

@@ -1,0 +1,154 @@
+//! `harness hook`: one call of a coding agent, answered in that host's dialect.
+//!
+//! These hosts run the tool when a hook crashes or is slow, so every failure here ends as a block.
+
+use std::io::{self, Read, Write};
+use std::path::PathBuf;
+use std::sync::mpsc;
+use std::time::Duration;
+use std::{fs, process, thread};
+
+use agent_boundary::gateway::{Barrier, Handover, Principal, StoppedKind};
+use agent_boundary::harness::{ToolCall, visible};
+use agent_boundary::policy::Loader;
+use clap::ValueEnum;
+use serde_json::{Value, json};
+
+use crate::{Agent, Common, Failure, install, places};
+
+/// What `--install` tells the host to wait.
+pub(crate) const HOST_TIMEOUT: Duration = Duration::from_secs(30);
+
+const EXAMPLES: &str = "Examples:
+  harness hook claude --install      the host then runs `harness hook claude` before each tool
+  harness hook claude --uninstall";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Options {
+    host: Host,
+    /// Add this hook to the host's settings, beside the policy or, for your own policy, at home
+    #[arg(long)]
+    install: bool,
+    /// Take it out again
+    #[arg(long, conflicts_with = "install")]
+    uninstall: bool,
+    /// Block the call if there is no decision after this many seconds. Keep it under the host's timeout
+    #[arg(long, value_name = "SECONDS", default_value_t = 20)]
+    deadline: u16,
+    #[command(flatten)]
+    agent: Agent,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(crate) enum Host {
+    Claude,
+    Codex,
+    Gemini,
+}
+
+impl Host {
+    pub(crate) const ALL: [Self; 3] = [Self::Claude, Self::Codex, Self::Gemini];
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Claude => "claude",
+            Self::Codex => "codex",
+            Self::Gemini => "gemini",
+        }
+    }
+
+    pub(crate) fn event(self) -> &'static str {
+        if self == Self::Gemini { "BeforeTool" } else { "PreToolUse" }
+    }
+
+    /// The file whose time says when this hook last fired.
+    pub(crate) fn stamp(self) -> Option<PathBuf> {
+        places::state_folder().map(|folder| folder.join(format!("{}.fired", self.name())))
+    }
+
+    /// Codex runs the tool if this has one key more.
+    fn says(self, decision: &str, reason: &str) -> Value {
+        match self {
+            Self::Gemini => json!({"decision": decision, "reason": reason}),
+            Self::Claude | Self::Codex => json!({"hookSpecificOutput": {
+                "hookEventName": self.event(), "permissionDecision": decision, "permissionDecisionReason": reason,
+            }}),
+        }
+    }
+}
+
+pub(crate) fn run(options: &Options, common: &Common) -> Result<(), Failure> {
+    let host = options.host;
+    if options.install || options.uninstall {
+        return install::run(host, options.install.then_some(&options.agent), common);
+    }
+    let ((send, decided), common, principal) =
+        (mpsc::channel(), common.clone(), options.agent.principal());
+    // A thread that panics or cannot start drops its sender, which blocks the call like any failure.
+    let _ = thread::Builder::new()
+        .stack_size(8 << 20)
+        .spawn(move || send.send(decide(host, &common, principal)));
+    let reason = match decided.recv_timeout(Duration::from_secs(options.deadline.into())) {
+        // Saying "allow" would skip the host's own permission prompt, so nothing is said.
+        Ok(Ok(Ok(Handover::Released))) => return Ok(()),
+        Ok(Ok(Ok(Handover::Delegated(ask)))) => {
+            let reason = visible(&format!("{} (rule `{}`)", ask.reason(), ask.rule()));
+            if writeln!(io::stdout(), "{}", host.says("ask", &reason)).is_ok() {
+                return Ok(());
+            }
+            reason
+        }
+        Ok(Ok(Err(refusal))) => refusal,
+        Ok(Err(failure)) => format!("Not run: harness cannot decide this call: {failure}"),
+        Err(mpsc::RecvTimeoutError::Timeout) => {
+            format!("Not run: harness had no decision after {} s.", options.deadline)
+        }
+        Err(mpsc::RecvTimeoutError::Disconnected) => {
+            "Not run: harness failed while it decided this call.".into()
+        }
+    };
+    // The host's JSON, a reason on stderr and status 2: no one of them blocks on every host.
+    let _ = writeln!(io::stdout(), "{}", host.says("deny", &reason));
+    let _ = writeln!(io::stderr(), "{reason}");
+    process::exit(2)
+}
+
+/// How the call is handed to the host, or the text of its refusal.
+fn decide(
+    host: Host,
+    common: &Common,
+    principal: Principal,
+) -> Result<Result<Handover, String>, Failure> {
+    let unreadable = |why: &dyn std::fmt::Display| Failure::about("the hook's input", why);
+    let mut input = String::new();
+    io::stdin()
+        .take((64 << 20) + 1)
+        .read_to_string(&mut input)
+        .map_err(|error| unreadable(&error))?;
+    // Only `harness doctor` reads the stamp, so failing to write it refuses nothing.
+    let _ = host.stamp().map(|stamp| {
+        stamp.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(stamp, ""))
+    });
+    let (call, fields) = ToolCall::from_hook(&input).map_err(|error| unreadable(&error))?;
+    let text = |key| fields.get(key).and_then(Value::as_str).filter(|text| !text.is_empty());
+    if text("hook_event_name").is_some_and(|event| event != host.event()) {
+        return Err(unreadable(&format!("it is not {}'s event {}", host.name(), host.event())));
+    }
+    let conversation = text("session_id").ok_or_else(|| unreadable(&"it has no `session_id`"))?;
+    let call = text("cwd").into_iter().fold(call, |call, cwd| call.with_cwd(cwd));
+
+    let policy = common.load(Loader::default())?;
+    let options = policy.run_options(format!("{}:{conversation}", host.name()));
+    let options = options.scope(format!("hook {}", host.name())).barrier(Barrier::PerAction);
+    let run = policy.gateway(common.open_journal(true)?)?.open(options, principal).wait()?;
+    // Only Claude Code asks its person when told to: Codex would run the tool.
+    Ok(run.release(call, host == Host::Claude).wait().map_err(|stopped| {
+        match (stopped.kind(), stopped.action()) {
+            (StoppedKind::Pending, Some(id)) => {
+                format!("{stopped} Ask the user to run `harness approve {id}`.")
+            }
+            _ => stopped.to_string(),
+        }
+    }))
+}

@@ -1,0 +1,26 @@
+//! Output that is safe on a terminal, whatever a model wrote.
+
+use std::time::{Duration, SystemTime};
+
+use agent_boundary::harness::visible;
+use serde_json::Value;
+
+/// JSON that means the same, with no character that could redraw a terminal or end a line.
+pub(crate) fn terminal_safe(value: &Value) -> String {
+    let text = value.to_string();
+    if visible(&text) == text {
+        return text;
+    }
+    let escape = |c: char| match c.to_string() {
+        plain if visible(&plain) == plain => plain,
+        plain => plain.encode_utf16().map(|unit| format!("\\u{unit:04x}")).collect(),
+    };
+    text.chars().map(escape).collect()
+}
+
+/// A journal's time, in UTC.
+pub(crate) fn time(millis: u64) -> String {
+    // The last second of the year 9999, beyond which the formatter fails.
+    let since = Duration::from_millis(millis).min(Duration::from_secs(253_402_300_799));
+    humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + since).to_string()
+}

@@ -1,0 +1,95 @@
+//! The real `harness` binary, in a temporary project with a temporary home.
+
+#![allow(
+    clippy::expect_used,
+    clippy::indexing_slicing,
+    clippy::panic,
+    clippy::unwrap_used,
+    missing_docs
+)]
+
+mod answers;
+mod check;
+mod hook;
+
+use std::fs;
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+struct Project(TempDir);
+
+#[derive(Debug, PartialEq)]
+struct Ran {
+    code: i32,
+    out: String,
+    err: String,
+}
+
+impl Project {
+    fn new(policy: Option<&str>) -> Self {
+        let project = Self(tempfile::tempdir().unwrap());
+        ["project/src/lib.rs", "project/.env", "home/.ssh/id_rsa"]
+            .into_iter()
+            .for_each(|name| project.write(name, ""));
+        policy.into_iter().for_each(|policy| project.write("project/harness.toml", policy));
+        project
+    }
+
+    fn at(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    fn write(&self, name: &str, text: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.at(name).parent().unwrap()).unwrap();
+        fs::write(self.at(name), text).unwrap();
+    }
+
+    fn command(&self, args: &[&str]) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_harness"));
+        command.args(args).env_clear().env("HOME", self.at("home")).current_dir(self.at("project"));
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+    }
+
+    fn run(&self, args: &[&str], input: impl AsRef<[u8]>) -> Ran {
+        feed(self.command(args).spawn().unwrap(), input.as_ref())
+    }
+
+    fn shell_answers(&self, lines: &[String]) -> Vec<Value> {
+        let calls: String = lines
+            .iter()
+            .map(|line| format!("{}\n", json!({"name": "Bash", "args": {"command": line}})))
+            .collect();
+        let answers = self.run(&["check", "--json"], calls).answers();
+        assert_eq!(answers.len(), lines.len());
+        answers
+    }
+}
+
+fn feed(mut child: Child, input: &[u8]) -> Ran {
+    let mut stdin = child.stdin.take().unwrap();
+    let output = std::thread::scope(|scope| {
+        scope.spawn(move || stdin.write_all(input));
+        child.wait_with_output().unwrap()
+    });
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    Ran { code: output.status.code().unwrap(), out: text(output.stdout), err: text(output.stderr) }
+}
+
+impl Ran {
+    fn answers(&self) -> Vec<Value> {
+        self.out.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    fn decisions(&self) -> String {
+        self.answers()
+            .iter()
+            .map(|answer| answer["decision"].as_str().unwrap())
+            .collect::<Vec<_>>()
+            .join(" ")
+    }
+}
