@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::gateway::{Barrier, Gateway, Journal, RunOptions, Tool};
-use crate::policy::file::{Effect, Holds, Names, OnError, Table};
+use crate::policy::file::{Holds, Names, OnError, Table};
 use crate::policy::{Policy, PolicyError};
 
 impl Policy {
@@ -20,7 +20,10 @@ impl Policy {
             gateway = gateway.expire(expire.0);
         }
         Ok(gateway.other_tools(move |name| {
-            describe(&policy.tools.named(name).iter().map(|tool| &tool.table).collect::<Vec<_>>())
+            describe(
+                &policy.tools.named(name).iter().map(|tool| &tool.table).collect::<Vec<_>>(),
+                policy.tools.only_reads(name),
+            )
         }))
     }
 
@@ -40,13 +43,7 @@ impl Policy {
     }
 }
 
-/// Where several tables name a tool, it only reads if none of them says otherwise.
-fn describe(tables: &[&Table]) -> Tool {
-    let says = |effect| tables.iter().any(|table| table.effect == Some(effect));
-    let writes = tables.iter().any(|table| {
-        table.effect.is_none()
-            && (table.writes.is_some() || table.patch.is_some() || table.command.is_some())
-    });
+fn describe(tables: &[&Table], only_reads: bool) -> Tool {
     let names = |key: fn(&Table) -> &Option<Names>| {
         let all = tables.iter().flat_map(|table| key(table)).flat_map(|names| names.value.all());
         let mut names: Vec<_> = all.map(|name| name.trim_end_matches('?').to_owned()).collect();
@@ -54,11 +51,7 @@ fn describe(tables: &[&Table]) -> Tool {
         names.dedup();
         names
     };
-    let mut tool = if says(Effect::Read) && !says(Effect::Write) && !writes {
-        Tool::read()
-    } else {
-        Tool::write()
-    };
+    let mut tool = if only_reads { Tool::read() } else { Tool::write() };
     tool = tool
         .key(names(|table| &table.key))
         .ignore(names(|table| &table.ignore))

@@ -1,5 +1,6 @@
 //! `harness init`: a starter policy, short enough to be read before it is trusted.
 
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Write};
 
@@ -7,12 +8,14 @@ use agent_boundary::harness::visible;
 use clap::ValueEnum;
 use serde_json::json;
 
+use crate::mcp::draft;
 use crate::places::POLICY;
 use crate::{Common, Failure};
 
 const EXAMPLES: &str = "Examples:
   harness init                 for Claude Code, Codex and Gemini CLI
   harness init filesystem      for that MCP server
+  harness init -- npx -y SERVER  for any other, from its list of tools
   harness init --policy ~/.config/agent-boundary/harness.toml     for all your projects";
 
 #[derive(clap::Args)]
@@ -23,6 +26,9 @@ pub(crate) struct Options {
     /// Replace a policy that is already there
     #[arg(long)]
     force: bool,
+    /// Draft the tables from this MCP server's own list of tools
+    #[arg(last = true, value_name = "SERVER", conflicts_with = "preset")]
+    server: Vec<OsString>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -43,7 +49,11 @@ pub(crate) fn run(options: &Options, common: &Common) -> Result<(), Failure> {
     );
     let coding = [paths, hosts, commands];
     let shell = r#"{"name": "Bash", "args": {"command": "cat .env"}}"#;
+    let drafted =
+        (!options.server.is_empty()).then(|| draft::tables(&options.server)).transpose()?;
+    let for_a_server = [paths, hosts, drafted.as_deref().unwrap_or_default()];
     let (presets, parts, trial): (_, &[&str], _) = match options.preset {
+        None if drafted.is_some() => ("", &for_a_server, r#"{"name": "some_tool", "args": {}}"#),
         None => (r#""claude", "codex", "gemini""#, &coding, shell),
         Some(Preset::Claude) => (r#""claude""#, &coding, shell),
         Some(Preset::Codex) => (r#""codex""#, &coding, shell),

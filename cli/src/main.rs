@@ -8,6 +8,7 @@ mod hook;
 mod init;
 mod install;
 mod log;
+mod mcp;
 mod output;
 mod places;
 
@@ -63,6 +64,8 @@ enum Command {
     Init(init::Options),
     /// Decide each call of a JSON Lines file or stdin. Nothing is run or recorded
     Check(check::Options),
+    /// Guard an MCP server, as a proxy on stdio
+    Mcp(mcp::Options),
     /// Guard a coding agent, as its pre-tool hook
     Hook(hook::Options),
     #[command(flatten)]
@@ -161,6 +164,7 @@ fn main() -> ExitCode {
 fn run(Cli { command, common }: Cli) -> Result<bool, Failure> {
     match command {
         Command::Check(options) => return check::run(&options, &common),
+        Command::Mcp(options) => return mcp::run(options, common),
         Command::Hook(options) => hook::run(&options, &common)?,
         Command::Answer(answer) => return answers::run(&answer, &common),
         Command::Log(options) => log::run(&options, &common)?,

@@ -261,6 +261,14 @@ impl Run {
         self.gateway.step(Care::Lazy, move |life| life.delivered(&action, true))
     }
 
+    /// Says that nobody waits for this pending or held action any more. The calls that were held
+    /// with it are cancelled. A pending one can still be answered, but holds no other until it is
+    /// sent again.
+    pub fn withdraw(&self, action: &str) -> Reply<()> {
+        let (family, action) = (self.record.family.clone(), action.to_owned());
+        self.gateway.step(Care::Synced, move |life| life.withdraw(&family, &action))
+    }
+
     /// Opens the run `PARENT/NAME` for a sub-agent. It acts for the same principal, and shares this
     /// run's rejections, barrier, limits, read-only state and cancellation. A second call with the
     /// same name goes on with that child.

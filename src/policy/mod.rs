@@ -28,7 +28,7 @@ pub use inquiry::Match;
 pub use schemas::Schemas;
 
 use crate::harness::boundary::{Rewrite, RuleSet};
-use crate::harness::{Boundary, Call, Objection, Ruling};
+use crate::harness::{Boundary, Call, Decision, Objection, Ruling};
 pub(crate) use compile::Compiled;
 use inquiry::Inquiry;
 
@@ -120,6 +120,22 @@ impl Policy {
             inquiry.conditions(ruling.call());
         }
         inquiry.sorted(&ruling)
+    }
+
+    /// Whether each call of this tool is denied, whatever its arguments, by its table or by default.
+    pub fn always_denies(&self, tool: &str) -> bool {
+        let tables = self.compiled.tools.named(tool);
+        let mut decisions = tables
+            .iter()
+            .filter_map(|tool| tool.table.decision.as_ref())
+            .map(|decision| decision.value.into());
+        decisions.any(|decision: Decision| decision == Decision::Deny)
+            || tables.is_empty() && self.compiled.default == Decision::Deny
+    }
+
+    /// Whether a table says that this tool only reads, and none says otherwise.
+    pub fn only_reads(&self, tool: &str) -> bool {
+        self.compiled.tools.only_reads(tool)
     }
 
     /// The JSON Schema of the file, for editors.

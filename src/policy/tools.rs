@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::PolicyError;
-use super::file::{At, File, Names, Preset, Table};
+use super::file::{At, Effect, File, Names, OneOrMore, Preset, Table};
 use super::index::Index;
 use super::text::Source;
 use crate::harness::argument::Argument;
@@ -53,6 +53,10 @@ impl Tools {
                 tables.push((name, table, true));
             }
         }
+        // To the policy, an MCP client that reads a `file:` resource calls a tool of this name.
+        let uri = Some(At { value: OneOrMore::One("uri".into()), span: 0..0 });
+        let resources = Table { effect: Some(Effect::Read), reads: uri, ..Table::default() };
+        tables.push((At { value: "resources/read".into(), span: 0..0 }, resources, true));
         for (name, table) in &file.tools {
             if !tables
                 .iter()
@@ -86,6 +90,16 @@ impl Tools {
     /// Every table that names this tool. All of them apply.
     pub(crate) fn named(&self, tool: &str) -> Vec<&Described> {
         self.index.find(tool).into_iter().filter_map(|n| self.all.get(n)).collect()
+    }
+
+    pub(crate) fn only_reads(&self, tool: &str) -> bool {
+        let effect = |table: &Table| {
+            let acts = table.writes.is_some() || table.patch.is_some() || table.command.is_some();
+            table.effect.or(acts.then_some(Effect::Write))
+        };
+        let effects: Vec<_> =
+            self.named(tool).iter().filter_map(|tool| effect(&tool.table)).collect();
+        !effects.is_empty() && !effects.contains(&Effect::Write)
     }
 
     /// As `named`. Where presets know different tools by one name, the arguments say which it is.
@@ -152,7 +166,7 @@ fn validate(source: &Source, table: &Table) -> Result<(), PolicyError> {
     {
         return Err(source.error(&role.span, "nobody holds a role with no name"));
     }
-    if let (Some(super::file::Effect::Read), Some(writes)) =
+    if let (Some(Effect::Read), Some(writes)) =
         (table.effect, table.writes.as_ref().or(table.patch.as_ref()))
         && !writes.value.all().is_empty()
     {

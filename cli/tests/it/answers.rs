@@ -47,7 +47,7 @@ fn a_no_reaches_the_model_even_under_a_broken_policy_and_stays_a_no() {
         [1, 2, 2]
     );
     project.write("project/harness.toml", "broken");
-    assert_eq!(code(&["reject", &id[..5], "--reason", "use cargo"]), 0);
+    assert_eq!(code(&["reject", id.split_at(5).0, "--reason", "use cargo"]), 0);
     project.write("project/harness.toml", POLICY);
     assert_eq!(code(&["approve", &id]), 1);
     assert!(project.hook("codex", "make").block("codex").contains("use cargo"));

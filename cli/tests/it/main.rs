@@ -11,6 +11,7 @@
 mod answers;
 mod check;
 mod hook;
+mod mcp;
 
 use std::fs;
 use std::io::Write;

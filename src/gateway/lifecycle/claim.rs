@@ -216,7 +216,7 @@ impl Lifecycle<'_> {
         let own = self.tx.open_actions(Open::PendingIn(&family.name))?;
         for id in own.iter().map(|other| &other.id).chain(&family.joined) {
             let other = self.current(id)?;
-            if other.state == State::Pending {
+            if other.state == State::Pending && !other.withdrawn {
                 return Ok(Some(waits(&other)));
             }
         }

@@ -86,6 +86,28 @@ impl Lifecycle<'_> {
         Ok(Some(stopped(&action)))
     }
 
+    /// A caller stops waiting. What was held with its action ends, and holds nothing from now on.
+    pub(in crate::gateway) fn withdraw(&mut self, family: &str, id: &str) -> Result<(), Error> {
+        let own = self.current(id)?;
+        let mut others = self.tx.open_actions(Open::Family(family))?;
+        for joined in self.run(family)?.joined {
+            others.push(self.stored(&joined)?);
+        }
+        for mut action in others {
+            // Whatever held a call for the whole of its wait has no caller left either.
+            if action.state == State::Pending && (action.id == id || own.state == State::Held) {
+                self.tx.put_action(&ActionRecord { withdrawn: true, ..action })?;
+            } else if action.state == State::Held
+                && action.asks.is_empty()
+                && (action.id == id || own.state == State::Pending)
+            {
+                let why = format!("{}, and the wait ran out", action.why.reason);
+                self.enter(&mut action, State::Cancelled, Note::why(why))?;
+            }
+        }
+        Ok(())
+    }
+
     /// Notes whether the action's end has reached its caller. If so, the next equal call is new.
     pub(in crate::gateway) fn delivered(&mut self, id: &str, delivered: bool) -> Result<(), Error> {
         let action = self.stored(id)?;

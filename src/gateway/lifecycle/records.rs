@@ -185,6 +185,8 @@ pub(in crate::gateway) struct ActionRecord {
     /// A caller was told to send the call again, or may not have got its result. Until that caller
     /// hears the end, an equal call is that call and not a new one.
     pub undelivered: bool,
+    /// Its caller has stopped waiting for it, so while it is pending it holds no sibling.
+    pub withdrawn: bool,
 }
 
 impl ActionRecord {

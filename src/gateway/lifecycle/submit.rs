@@ -137,6 +137,9 @@ impl Lifecycle<'_> {
         mut action: ActionRecord,
         judged: &Judged,
     ) -> Result<Result<String, Stopped>, Error> {
+        if std::mem::take(&mut action.withdrawn) {
+            self.tx.put_action(&action)?;
+        }
         if action.run == run.name {
             self.apply(run, &mut action, judged)?;
             return Ok(Ok(action.id));
@@ -237,6 +240,7 @@ impl Lifecycle<'_> {
             claim: None,
             dispatched: None,
             undelivered: false,
+            withdrawn: false,
         };
         self.tx.put_payload(&action.id, Part::Call, &judged.stored.encode()?)?;
         let request = Note { call: Some(&judged.stored), ..Note::by(&run.principal.name, "") };

@@ -1,0 +1,248 @@
+//! One call of the client's: through the gateway, to the server, and back as at most one reply.
+
+use std::cell::{Cell, RefCell};
+use std::fmt::Display;
+use std::rc::Rc;
+use std::time::Duration;
+
+use agent_boundary::gateway::{self, Action, StoppedKind};
+use agent_boundary::harness::{Call, Decision, ToolCall};
+use serde_json::{Value, json};
+use tokio::sync::oneshot;
+use tokio::time::{sleep, timeout};
+
+use super::frames::{self, Fields};
+use super::guard::{Current, READ_RESOURCE};
+use super::relay::Relay;
+
+const PROGRESS_EVERY: Duration = Duration::from_secs(5);
+/// How long the reply to a cancelled call is still awaited, to learn what became of it.
+const AFTER_CANCEL: Duration = Duration::from_secs(10);
+/// Our own code for a refused resource, outside the range that JSON-RPC reserves.
+const REFUSED: i32 = -31000;
+
+pub(super) struct Request {
+    pub(super) key: String,
+    message: Value,
+    call: Call,
+    /// How a tool's call is answered. A resource has no such shape.
+    shape: Option<ToolCall>,
+}
+
+impl Request {
+    pub(super) fn new(key: String, line: &str, fields: Fields) -> Result<Self, &'static str> {
+        let message = Value::from(fields);
+        if message.get("method").is_some_and(|method| method == READ_RESOURCE) {
+            let call = Call::new(READ_RESOURCE, json!({"uri": message.pointer("/params/uri")}));
+            return Ok(Self { key, message, call, shape: None });
+        }
+        let shape = ToolCall::parse(line)
+            .ok()
+            .filter(|shape| shape.call().name() != READ_RESOURCE)
+            .ok_or("it names no tool")?;
+        Ok(Self { key, message, call: shape.call(), shape: Some(shape) })
+    }
+
+    /// What a further round of one call has in common with it: the call, and the server's own state.
+    pub(super) fn round(&self, result: Option<&Value>) -> String {
+        let state =
+            result.or(self.message.get("params")).and_then(|holder| holder.get("requestState"));
+        let continues = result.is_some()
+            || state.is_some()
+            || self.message.pointer("/params/inputResponses").is_some();
+        if continues {
+            json!([self.call.name(), self.call.args(), state]).to_string()
+        } else {
+            String::new()
+        }
+    }
+
+    fn refusal(&self, text: impl Display) -> String {
+        match &self.shape {
+            Some(shape) => shape.error(text).to_string(),
+            None => frames::error(
+                self.message.get("id").unwrap_or(&Value::Null),
+                REFUSED,
+                &text.to_string(),
+            ),
+        }
+    }
+
+    /// The request with the arguments that were checked. It is written anew, so it has one meaning.
+    fn line_for(&self, checked: &Call) -> String {
+        let mut message = self.message.clone();
+        if let Some(params) = message
+            .get_mut("params")
+            .and_then(Value::as_object_mut)
+            .filter(|_| self.shape.is_some())
+            && (params.contains_key("arguments") || checked.args() != &json!({}))
+        {
+            params.insert("arguments".into(), checked.args().clone());
+        }
+        message.to_string()
+    }
+}
+
+struct Guarded {
+    relay: Rc<Relay>,
+    /// The request that is still to be answered. Each round of a call brings a new one.
+    request: RefCell<Option<Rc<Request>>>,
+    forwarded: Cell<bool>,
+}
+
+pub(super) async fn guard(relay: Rc<Relay>, request: Request) {
+    let request = Rc::new(request);
+    let guarded = Guarded { relay, request: Some(request.clone()).into(), forwarded: false.into() };
+    if let Err(refusal) = guarded.run(&request).await {
+        guarded.answer(|request| request.refusal(refusal)).await;
+    }
+}
+
+impl Guarded {
+    async fn run(&self, request: &Rc<Request>) -> Result<(), String> {
+        let turn = self.relay.order.lock().await;
+        let not_run =
+            |failure: &dyn Display| format!("Not run: harness cannot decide this call: {failure}");
+        let Current { policy, gateway, run } =
+            self.relay.guard.current().await.map_err(|failure| not_run(&failure))?;
+        let principal = self.relay.guard.options.agent.principal();
+        if self.relay.guard.options.dry_run && !policy.only_reads(request.call.name()) {
+            let ruling =
+                policy.decide(request.call.clone().with_fact("principal", json!(principal)));
+            let would = match ruling.decision() {
+                Decision::Allow => "run",
+                Decision::Ask => "ask a person about",
+                Decision::Deny => "deny",
+            };
+            return Err(format!("Dry run, nothing changed. Would {would}: {ruling}"));
+        }
+        let tickets = run.submit(0, [gateway::Request::new(request.call.clone()).minted()]).await;
+        let ticket = tickets.map_err(|error| not_run(&error))?.pop().ok_or("Not run.")?;
+        drop(turn);
+
+        let action = ticket.id().unwrap_or_default().to_owned();
+        let outcome = tokio::select! {
+            biased;
+            () = self.while_held(request) => {
+                let _ = gateway.cancel_action(&action, &principal).await;
+                return Err("Not run: the client cancelled it.".into());
+            }
+            outcome = ticket.run_async(|action| self.forward(action, request.clone())) => outcome,
+        };
+        let output = match outcome {
+            Ok(result) => result?,
+            Err(stopped) => {
+                if matches!(stopped.kind(), StoppedKind::Pending | StoppedKind::Held) {
+                    let _ = run.withdraw(&action).await;
+                }
+                if matches!(stopped.kind(), StoppedKind::NoResult | StoppedKind::Errored) {
+                    let _ = run.delivered(&action).await;
+                }
+                return Err(match stopped.kind() {
+                    StoppedKind::Pending => {
+                        format!("{stopped} Ask the user to run `harness approve {action}`.")
+                    }
+                    _ => stopped.to_string(),
+                });
+            }
+        };
+        let reply = |request: &Request| {
+            let stored = (output.replayed || output.edited.is_some())
+                .then(|| serde_json::from_str::<Fields>(&output.value).ok());
+            let Some(mut reply) = stored.flatten() else { return output.value.clone() };
+            reply.extend(request.message.get("id").map(|id| ("id".into(), id.clone())));
+            let content = reply
+                .get_mut("result")
+                .and_then(|result| result.get_mut("content")?.as_array_mut());
+            if let Some((content, call)) = content.zip(output.edited.as_ref()) {
+                content.insert(0, json!({"type": "text", "text": format!("A person edited this call before it ran. What ran was: {call}")}));
+            }
+            json!(reply).to_string()
+        };
+        // Held so that an equal write, sent the moment this reply arrives, is seen as a new one.
+        let turn = if policy.only_reads(request.call.name()) {
+            None
+        } else {
+            Some(self.relay.order.lock().await)
+        };
+        if self.answer(reply).await && turn.is_some() {
+            let _ = run.delivered(&action).await;
+        }
+        Ok(())
+    }
+
+    /// Keeps the client's timer alive. Ends if it cancels before the server has the call.
+    async fn while_held(&self, request: &Request) {
+        let mut beats = 0u32;
+        while timeout(PROGRESS_EVERY, self.cancelled(&request.key)).await.is_err()
+            && !self.forwarded.get()
+        {
+            beats += 1;
+            if let Some(token) = request.message.pointer("/params/_meta/progressToken") {
+                // Small steps, since progress must rise and the server's own comes after.
+                let params = json!({"progressToken": token, "progress": f64::from(beats) / 1e6, "message": "Waiting for a person: harness pending"});
+                self.relay.tell_client(json!({"jsonrpc": "2.0", "method": "notifications/progress", "params": params}).to_string()).await;
+            }
+        }
+        if self.forwarded.get() {
+            std::future::pending().await
+        }
+    }
+
+    async fn cancelled(&self, key: &str) {
+        let _ = self.relay.open.subscribe().wait_for(|open| open.get(key) == Some(&true)).await;
+    }
+
+    /// The tool. Its result is the server's last line; any error leaves a write's outcome unknown.
+    async fn forward(&self, action: Action, mut request: Rc<Request>) -> Result<String, String> {
+        self.forwarded.set(true);
+        let gone = |_| "the server ended before it replied".to_owned();
+        loop {
+            let (caller, reply) = oneshot::channel();
+            self.relay.replies.borrow_mut().insert(request.key.clone(), caller);
+            if !self.relay.server_is_open()
+                || !self.relay.tell_server(request.line_for(&action)).await
+            {
+                return Err("the server has ended".into());
+            }
+            let given_up = async {
+                self.cancelled(&request.key).await;
+                sleep(AFTER_CANCEL).await;
+            };
+            let (line, fields) = tokio::select! {
+                reply = reply => reply.map_err(gone)??,
+                () = given_up => return Err("the client cancelled it, and the server did not reply".into()),
+            };
+            let result = fields.get("result").unwrap_or(&Value::Null);
+            let kind = result.get("resultType").and_then(Value::as_str);
+            let task = result.pointer("/task/taskId").filter(|_| result.get("content").is_none());
+            if let Some(task) = task.or(result.get("taskId").filter(|_| kind == Some("task"))) {
+                let (caller, end) = oneshot::channel();
+                self.relay.tasks.borrow_mut().insert(task.to_string(), caller);
+                self.answer(|_| line.clone()).await;
+                return end.await.map_err(gone)?.map(|_| line);
+            }
+            if kind != Some("input_required") {
+                return Ok(line);
+            }
+            let (caller, next) = oneshot::channel();
+            self.relay.rounds.borrow_mut().insert(request.round(Some(result)), caller);
+            self.answer(|_| line).await;
+            request = Rc::new(next.await.map_err(gone)?);
+            self.request.replace(Some(request.clone()));
+        }
+    }
+
+    /// Replies, unless the request was cancelled. Returns whether the client has all that it is owed.
+    async fn answer(&self, reply: impl FnOnce(&Request) -> String) -> bool {
+        let Some(request) = self.request.take() else { return true };
+        let cancelled = self.relay.open.borrow().get(&request.key) == Some(&true);
+        let written =
+            if cancelled { None } else { Some(self.relay.tell_client(reply(&request)).await) };
+        self.relay.open.send_modify(|open| _ = open.remove(&request.key));
+        match written {
+            Some(written) => written.await.is_ok(),
+            None => false,
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! One JSON-RPC message per line, read within a limit and with only one meaning.
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::{Map, Value, json};
+use tokio::io::{AsyncBufRead, AsyncBufReadExt};
+
+const MAX_BYTES: usize = 64 << 20;
+
+pub(super) type Fields = Map<String, Value>;
+
+pub(super) enum Frame {
+    Message(String, Fields),
+    /// What is wrong with it, and those of its short fields that could still be made out.
+    Unusable(String, Fields),
+}
+
+/// serde refuses each of these if it is given twice.
+#[derive(Deserialize)]
+#[allow(dead_code, reason = "only the parsing matters")]
+struct Envelope {
+    id: Option<IgnoredAny>,
+    method: Option<String>,
+    params: Option<IgnoredAny>,
+}
+
+/// The next line that is not blank. `None` at the end.
+pub(super) async fn next(input: &mut (impl AsyncBufRead + Unpin)) -> Option<Frame> {
+    let (mut line, mut skimmer) = (Vec::new(), None::<Skimmer>);
+    loop {
+        let buffer = input.fill_buf().await.ok()?;
+        let end = buffer.iter().position(|byte| *byte == b'\n');
+        let (text, at_end) = (buffer.split_at(end.unwrap_or(buffer.len())).0, buffer.is_empty());
+        line.extend(text);
+        let used = text.len() + usize::from(end.is_some());
+        input.consume(used);
+        if line.len() > MAX_BYTES || skimmer.is_some() {
+            skimmer.get_or_insert_default().feed(&std::mem::take(&mut line));
+        }
+        match skimmer {
+            _ if end.is_none() && !at_end => {}
+            Some(skimmer) => {
+                return Some(Frame::Unusable(
+                    "it is larger than the limit of 64 MiB".into(),
+                    skimmer.fields,
+                ));
+            }
+            None if !line.trim_ascii().is_empty() => return Some(parse(line)),
+            None if at_end => return None,
+            None => line.clear(),
+        }
+    }
+}
+
+fn parse(line: Vec<u8>) -> Frame {
+    let read = |text: &str| {
+        // Some readers end a line at a carriage return, which in JSON can only be space.
+        let text = text.trim_start_matches('\u{feff}').trim().replace('\r', " ");
+        let fields: Fields = serde_json::from_str(&text)
+            .map_err(|error| format!("it is not one JSON object: {error}"))?;
+        serde_json::from_str::<Envelope>(&text).map_err(|error| error.to_string())?;
+        Ok(Frame::Message(text, fields))
+    };
+    std::str::from_utf8(&line)
+        .map_err(|_| "it is not UTF-8".to_owned())
+        .and_then(read)
+        .unwrap_or_else(|why| {
+            let mut skimmer = Skimmer::default();
+            skimmer.feed(&line);
+            Frame::Unusable(why, skimmer.fields)
+        })
+}
+
+/// Whether a key is one of these in another case, which some servers' parsers take for it.
+pub(super) fn has_lookalike(fields: &Fields, keys: &[&str]) -> bool {
+    fields.keys().any(|key| {
+        keys.iter().any(|known| key != known && key.to_uppercase() == known.to_uppercase())
+    })
+}
+
+pub(super) fn error(id: &Value, code: i32, message: &str) -> String {
+    json!({"jsonrpc": "2.0", "id": id, "error": {"code": code, "message": message}}).to_string()
+}
+
+/// Picks `id` and `method` out of a message as it goes by, wherever they stand.
+#[derive(Default)]
+struct Skimmer {
+    fields: Fields,
+    member: Vec<u8>,
+    depth: usize,
+    in_string: bool,
+    escaped: bool,
+}
+
+impl Skimmer {
+    fn feed(&mut self, bytes: &[u8]) {
+        for &byte in bytes {
+            let ends_member = !self.in_string && self.depth == 1 && matches!(byte, b',' | b'}');
+            if ends_member {
+                let member = [b"{", std::mem::take(&mut self.member).as_slice(), b"}"].concat();
+                let member = serde_json::from_slice::<Fields>(&member).unwrap_or_default();
+                self.fields
+                    .extend(member.into_iter().filter(|(key, _)| key == "id" || key == "method"));
+            } else if self.depth > 0 && self.member.len() < 512 {
+                self.member.push(byte);
+            }
+            match byte {
+                _ if std::mem::take(&mut self.escaped) => {}
+                b'\\' if self.in_string => self.escaped = true,
+                b'"' => self.in_string = !self.in_string,
+                b'{' | b'[' if !self.in_string => self.depth += 1,
+                b'}' | b']' if !self.in_string => self.depth = self.depth.saturating_sub(1),
+                _ => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! `harness mcp`: a proxy on stdio in front of an MCP server. Calls go through the gateway, and all
+//! else passes unchanged in both directions.
+
+mod call;
+pub(crate) mod draft;
+mod frames;
+mod guard;
+mod relay;
+mod server;
+
+use std::ffi::OsString;
+use std::rc::Rc;
+use std::time::Duration;
+
+use tokio::io::{AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::{LocalSet, spawn_local};
+use tokio::time::timeout;
+
+use crate::{Agent, Common, Failure};
+use guard::Guard;
+use relay::Relay;
+
+const EXAMPLES: &str = "Example, as the command in an MCP client's configuration:
+  harness mcp --policy /path/to/harness.toml -- npx -y @modelcontextprotocol/server-filesystem /path/to/folder";
+
+/// Clients wait two seconds after they close the connection, so each step of ending is shorter.
+const GRACE: Duration = Duration::from_millis(600);
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Options {
+    /// The run to begin or resume. By default each start is a new one
+    #[arg(long, value_name = "NAME")]
+    run: Option<String>,
+    /// How long a call is held for a person's answer. Most clients give up after 60
+    #[arg(long, value_name = "SECONDS", default_value_t = 50)]
+    wait: u32,
+    /// Deny and hide every tool that the policy does not declare as reading
+    #[arg(long)]
+    read_only: bool,
+    /// Say what each write would do, and send only reads to the server
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    agent: Agent,
+    /// The server's command
+    #[arg(last = true, required = true, value_name = "SERVER")]
+    server: Vec<OsString>,
+}
+
+/// A line on its way out, and who is told once it is written.
+type Outgoing = (String, Option<oneshot::Sender<()>>);
+
+/// Returns whether the client ended the connection, and not the server.
+pub(crate) fn run(options: Options, common: Common) -> Result<bool, Failure> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let ended = LocalSet::new().block_on(&runtime, serve(options, common));
+    // A read of stdin cannot be interrupted, so it is not waited for.
+    runtime.shutdown_background();
+    ended
+}
+
+async fn serve(options: Options, common: Common) -> Result<bool, Failure> {
+    let guard = Guard::new(options, common)?;
+    guard.current().await?;
+    let (server, input, output) = server::Server::start(&guard.options.server)?;
+    let ((to_client, for_client), (to_server, for_server)) = (mpsc::channel(64), mpsc::channel(64));
+    let (client_writer, _) = (
+        spawn_local(write_all(tokio::io::stdout(), for_client)),
+        spawn_local(write_all(input, for_server)),
+    );
+    let relay = Rc::new(Relay::new(guard, to_client, to_server));
+
+    let mut from_server = spawn_local(relay.clone().listen_to_server(BufReader::new(output)));
+    let client_ended = tokio::select! {
+        () = relay.clone().listen_to_client(BufReader::new(tokio::io::stdin())) => true,
+        _ = &mut from_server => false,
+    };
+    if client_ended {
+        let _ = timeout(GRACE, relay.calls_have_ended()).await;
+        relay.close_server();
+        let _ = timeout(GRACE, &mut from_server).await;
+    }
+    from_server.abort();
+    relay.close_server();
+    server.stop().await;
+    // Each call that was under way now records that its outcome is unknown, and says so.
+    relay.forget_replies();
+    let _ = timeout(GRACE, relay.calls_have_ended()).await;
+    relay.close_client();
+    let _ = timeout(GRACE, client_writer).await;
+    if client_ended { Ok(true) } else { Err(Failure::Refused("the server has ended".into())) }
+}
+
+async fn write_all(
+    mut out: impl AsyncWrite + Unpin,
+    mut lines: mpsc::Receiver<Outgoing>,
+) -> std::io::Result<()> {
+    while let Some((line, written)) = lines.recv().await {
+        out.write_all((line + "\n").as_bytes()).await?;
+        out.flush().await?;
+        let _ = written.map(|written| written.send(()));
+    }
+    Ok(())
+}

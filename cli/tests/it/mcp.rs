@@ -1,0 +1,348 @@
+//! The proxy. The test plays both the client and, through two named pipes, the server, so what the
+//! server was sent is seen first hand.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Lines, Write};
+use std::process::{Child, ChildStdout, Command};
+
+use serde_json::{Value, json};
+
+use crate::Project;
+
+const POLICY: &str = "version = 1\npaths = { write = ['.'], deny = ['.env'] }\n[tools]\n\
+    look = { effect = 'read', reads = 'path?' }\nnote = {}\npay.decision = 'ask'\ndrop.decision = 'deny'";
+const SERVER: &str = "exec 3<&0; cat <&3 > requests & exec cat < replies";
+
+struct Proxy {
+    process: Child,
+    to_client: Lines<BufReader<ChildStdout>>,
+    to_server: Lines<BufReader<File>>,
+    from_server: Option<File>,
+}
+
+impl Proxy {
+    fn start(project: &Project, options: &[&str]) -> Self {
+        let pipes = ["project/requests", "project/replies"].map(|name| project.at(name));
+        pipes.iter().for_each(|pipe| _ = std::fs::remove_file(pipe));
+        assert!(Command::new("mkfifo").args(&pipes).status().unwrap().success());
+        let mut command =
+            project.command(&[&["mcp"], options, &["--", "sh", "-c", SERVER]].concat());
+        let mut process = command.env("PATH", "/usr/bin:/bin").spawn().unwrap();
+        Self {
+            to_client: BufReader::new(process.stdout.take().unwrap()).lines(),
+            to_server: BufReader::new(File::open(&pipes[0]).unwrap()).lines(),
+            from_server: Some(File::create(&pipes[1]).unwrap()),
+            process,
+        }
+    }
+
+    fn send(&mut self, line: impl std::fmt::Display) {
+        self.process.stdin.as_mut().unwrap().write_all(format!("{line}\n").as_bytes()).unwrap();
+    }
+
+    fn call(&mut self, id: u32, tool: &str, arguments: Value) {
+        self.send(json!({"jsonrpc": "2.0", "id": id, "method": "tools/call", "params": {"name": tool, "arguments": arguments}}));
+    }
+
+    fn reply(&mut self, line: impl std::fmt::Display) {
+        self.from_server.as_mut().unwrap().write_all(format!("{line}\n").as_bytes()).unwrap();
+    }
+
+    fn server_gets(&mut self) -> Value {
+        serde_json::from_str(&self.to_server.next().unwrap().unwrap()).unwrap()
+    }
+
+    fn client_gets(&mut self) -> Value {
+        serde_json::from_str(&self.to_client.next().unwrap().unwrap()).unwrap()
+    }
+
+    /// The server gets this call next, and its reply reaches the client.
+    #[track_caller]
+    fn serves(&mut self, id: u32) -> Value {
+        let request = self.server_gets();
+        assert_eq!(request["id"], id);
+        self.reply(done(id));
+        assert_eq!(self.client_gets(), done(id));
+        request
+    }
+
+    #[track_caller]
+    fn refusal(&mut self, id: u32) -> String {
+        let reply = self.client_gets();
+        assert_eq!(
+            [&reply["id"], &reply["result"]["isError"]],
+            [&json!(id), &json!(true)],
+            "{reply}"
+        );
+        reply["result"]["content"][0]["text"].as_str().unwrap().into()
+    }
+
+    /// A read makes the round trip, and nothing else comes on either side before it.
+    #[track_caller]
+    fn is_quiet(&mut self) {
+        self.call(999, "look", json!({}));
+        self.serves(999);
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        self.process.kill().and_then(|()| self.process.wait()).unwrap();
+        // The pipe closes when the last of the server's processes is gone.
+        assert!(self.to_server.next().is_none() || std::thread::panicking());
+    }
+}
+
+fn done(id: u32) -> Value {
+    json!({"jsonrpc": "2.0", "id": id, "result": {"content": [{"type": "text", "text": "done"}]}})
+}
+
+fn waiting(project: &Project) -> (String, String) {
+    let entries = project.run(&["pending", "--json"], "").answers();
+    assert_eq!(entries.len(), 1);
+    (entries[0]["id"].as_str().unwrap().into(), entries[0]["state"].as_str().unwrap().into())
+}
+
+#[test]
+fn all_else_passes_unchanged_and_a_refused_call_never_reaches_the_server() {
+    let project = Project::new(Some(POLICY));
+    let mut proxy = Proxy::start(&project, &[]);
+    let odd = r#"{"z": 1.50, "id": "7", "method": "server/discover", "params": {"n": 99999999999999999999}}"#;
+    proxy.send(odd);
+    assert_eq!(proxy.to_server.next().unwrap().unwrap(), odd);
+    proxy.reply("a log line that is not protocol");
+    proxy.reply(odd);
+    assert_eq!(proxy.to_client.next().unwrap().unwrap(), odd);
+
+    proxy.call(1, "look", json!({"path": ".env"}));
+    assert!(proxy.refusal(1).contains("paths.deny"));
+    let drop = r#""method":"tools/call","params":{"name":"drop"}"#;
+    for hidden in [
+        format!("{{{drop}}}"),
+        format!(r#"[{{"id":2,{drop}}}]"#),
+        format!(r#"{{"id":2,{drop},"method":"ping"}}"#),
+        format!(r#"{{"id":2,"method":"ping",{}}}"#, drop.replace("method", "Method")),
+        json!({"id": 2, "method": "resources/read", "params": {"uri": format!("file://{}", project.at("project/.env").display())}}).to_string(),
+    ] {
+        proxy.send(hidden);
+        assert!(proxy.client_gets()["error"].is_object());
+    }
+    for id in [3, 4] {
+        proxy.call(id, "note", json!({}));
+        proxy.serves(id);
+    }
+    proxy.call(5, "look", json!({"path": "src"}));
+    assert!(
+        proxy.serves(5)["params"]["arguments"]["path"].as_str().unwrap().ends_with("/project/src")
+    );
+}
+
+#[test]
+fn the_servers_own_list_hides_denied_tools_and_checks_arguments_and_policy_edits_apply() {
+    let project = Project::new(Some(POLICY));
+    let mut proxy = Proxy::start(&project, &[]);
+    proxy.send(json!({"id": 1, "method": "tools/list"}));
+    proxy.server_gets();
+    let tools = ["look", "note", "drop"].map(
+        |name| json!({"name": name, "inputSchema": {"properties": {"n": {"type": "integer"}}}}),
+    );
+    proxy.reply(json!({"id": 1, "result": {"tools": tools, "ttlMs": 5}}));
+    assert_eq!(proxy.client_gets()["result"], json!({"tools": tools[..2], "ttlMs": 5}));
+    proxy.call(2, "note", json!({"n": "1"}));
+    assert!(proxy.refusal(2).contains("`n` is not of type"));
+
+    project.write("project/harness.toml", format!("{POLICY}\n[pahts]"));
+    proxy.call(3, "look", json!({}));
+    assert!(proxy.refusal(3).contains("harness.toml:8:2"));
+    project.write("project/harness.toml", POLICY);
+    proxy.is_quiet();
+}
+
+#[test]
+fn a_held_call_holds_writes_but_not_reads_and_goes_on_when_it_is_answered() {
+    let project = Project::new(Some(POLICY));
+    let mut proxy = Proxy::start(&project, &[]);
+    proxy.send(json!({"id": 1, "method": "tools/call", "params": {"name": "pay", "arguments": {"cents": 5}, "_meta": {"progressToken": "t"}}}));
+    proxy.call(2, "note", json!({}));
+    proxy.is_quiet();
+    assert_eq!(proxy.client_gets()["params"]["progressToken"], "t");
+    project.run(&["approve", &waiting(&project).0, "--args", r#"{"cents": 2}"#], "");
+    let mut sent = [proxy.server_gets(), proxy.server_gets()];
+    sent.sort_by_key(|request| request["id"].as_u64());
+    assert_eq!([&sent[0]["params"]["arguments"]["cents"], &sent[1]["id"]], [2, 2]);
+    proxy.reply(done(1));
+    assert!(
+        proxy.client_gets()["result"]["content"][0]["text"].as_str().unwrap().contains("edited")
+    );
+}
+
+#[test]
+fn when_the_wait_runs_out_siblings_are_refused_and_the_approval_survives_a_kill() {
+    let project = Project::new(Some(POLICY));
+    let mut proxy = Proxy::start(&project, &["--wait", "2"]);
+    proxy.call(1, "pay", json!({}));
+    proxy.is_quiet();
+    let (id, _) = waiting(&project);
+    proxy.call(2, "note", json!({}));
+    for reply in [proxy.client_gets(), proxy.client_gets()] {
+        assert!(reply["result"]["isError"] == true && reply.to_string().contains(&id), "{reply}");
+    }
+    proxy.call(3, "note", json!({}));
+    proxy.serves(3);
+    drop(proxy);
+
+    project.run(&["approve", &id], "");
+    let mut proxy = Proxy::start(&project, &["--wait", "0"]);
+    proxy.is_quiet();
+    proxy.call(4, "pay", json!({}));
+    proxy.serves(4);
+    proxy.call(5, "pay", json!({}));
+    assert!(proxy.refusal(5).contains("pending"));
+}
+
+#[test]
+fn a_write_during_which_either_side_dies_is_unknown_until_a_person_resolves_it() {
+    for server_dies in [true, false] {
+        let project = Project::new(Some(POLICY));
+        let mut proxy = Proxy::start(&project, &[]);
+        proxy.call(1, "note", json!({}));
+        proxy.server_gets();
+        if server_dies {
+            proxy.from_server.take();
+            assert!(proxy.refusal(1).contains("Outcome unknown"));
+        }
+        drop(proxy);
+        let mut proxy = Proxy::start(&project, &[]);
+        proxy.call(2, "note", json!({}));
+        assert!(proxy.refusal(2).contains("Outcome unknown"));
+        let (id, state) = waiting(&project);
+        assert_eq!(
+            (state.as_str(), project.run(&["resolve", &id, "absent"], "").code),
+            ("unknown", 0)
+        );
+        proxy.call(3, "note", json!({}));
+        proxy.serves(3);
+    }
+}
+
+#[test]
+fn a_cancelled_call_gets_no_reply_and_one_that_waited_never_runs() {
+    let project = Project::new(Some(POLICY));
+    let mut proxy = Proxy::start(&project, &[]);
+    let cancel =
+        |id: u32| json!({"method": "notifications/cancelled", "params": {"requestId": id}});
+    proxy.call(1, "pay", json!({}));
+    proxy.is_quiet();
+    let (id, _) = waiting(&project);
+    proxy.send(cancel(1));
+    proxy.is_quiet();
+    assert_eq!(project.run(&["approve", &id], "").code, 1);
+
+    proxy.call(2, "note", json!({}));
+    proxy.server_gets();
+    proxy.send(cancel(2));
+    assert_eq!(proxy.server_gets(), cancel(2));
+    proxy.reply(done(2));
+    proxy.call(3, "note", json!({}));
+    assert_eq!(proxy.client_gets(), done(3), "a result that never arrived is replayed");
+    proxy.send(cancel(3));
+    assert_eq!(proxy.server_gets(), cancel(3));
+    proxy.is_quiet();
+}
+
+#[test]
+fn further_rounds_run_under_one_approval_and_a_made_up_state_does_not() {
+    let project = Project::new(Some(POLICY));
+    let mut proxy = Proxy::start(&project, &["--wait", "0"]);
+    let round = |id: u32, cents: u32| json!({"id": id, "method": "tools/call", "params": {"name": "pay", "arguments": {"cents": cents}, "requestState": "s", "inputResponses": {}}});
+    proxy.call(1, "pay", json!({"cents": 5}));
+    proxy.refusal(1);
+    project.run(&["approve", &waiting(&project).0], "");
+    proxy.call(2, "pay", json!({"cents": 5}));
+    proxy.server_gets();
+    proxy.reply(json!({"id": 2, "result": {"resultType": "input_required", "requestState": "s"}}));
+    assert_eq!(proxy.client_gets()["result"]["requestState"], "s");
+    proxy.send(round(3, 500));
+    assert!(proxy.refusal(3).contains("pending"));
+    proxy.send(round(4, 5));
+    assert_eq!(proxy.serves(4), round(4, 5));
+    proxy.send(round(5, 5));
+    assert!(proxy.refusal(5).contains("pending"));
+}
+
+#[test]
+fn a_large_result_is_relayed_intact_and_one_past_the_limit_fails_alone() {
+    let project = Project::new(Some(POLICY));
+    let mut proxy = Proxy::start(&project, &[]);
+    let result = |id: u32, mebibytes: usize| {
+        format!(
+            r#"{{"result":{{"content":[],"structuredContent":{{"id":0,"t":"\"{}"}},"later":1.50}},"id":{id}}}"#,
+            "日".repeat((mebibytes << 20) / 3)
+        )
+    };
+    proxy.call(1, "look", json!({}));
+    proxy.server_gets();
+    proxy.reply(result(1, 12));
+    assert!(proxy.to_client.next().unwrap().unwrap() == result(1, 12));
+    proxy.call(2, "look", json!({}));
+    proxy.server_gets();
+    proxy.reply(result(2, 65));
+    assert!(proxy.refusal(2).contains("64 MiB"));
+    proxy.is_quiet();
+}
+
+#[test]
+fn read_only_and_dry_run_send_no_write() {
+    let project = Project::new(Some(POLICY));
+    for (option, says) in [("--read-only", "may only read"), ("--dry-run", "Would run: note")] {
+        let mut proxy = Proxy::start(&project, &[option]);
+        proxy.call(1, "note", json!({}));
+        assert!(proxy.refusal(1).contains(says));
+        proxy.is_quiet();
+    }
+}
+
+#[test]
+fn init_drafts_a_policy_from_a_servers_own_list() {
+    let project = Project::new(None);
+    let schema = json!({"required": ["file_path"], "properties": {"file_path": {"type": "string"}, "url": {"type": "string"}, "dir": {"type": "boolean"}}});
+    let tools = json!([
+        {"name": "show", "inputSchema": schema, "annotations": {"readOnlyHint": true}},
+        {"name": "notes.save", "inputSchema": schema},
+        {"name": "*", "annotations": {"readOnlyHint": true}},
+        {"name": "a\" = {}\n[commands]"},
+    ]);
+    let replies = [
+        json!({"id": "initialize null", "error": {"code": -32601}}),
+        json!({"id": "tools/list null", "result": {"tools": tools}}),
+    ];
+    let server = r#"for reply; do read -r _; printf '%s\n' "$reply"; done"#;
+    let ran = project.run(
+        &[
+            "init",
+            "--",
+            "/bin/sh",
+            "-c",
+            server,
+            "sh",
+            &replies[0].to_string(),
+            &replies[1].to_string(),
+        ],
+        "",
+    );
+    assert_eq!(ran.code, 0, "{ran:?}");
+    let calls = [
+        ("show", "a"),
+        ("show", ".env"),
+        ("notes.save", "a"),
+        ("notes.save", "/usr/a"),
+        ("other", "a"),
+    ];
+    let calls =
+        calls.map(|(name, path)| json!({"name": name, "args": {"file_path": path}}).to_string());
+    assert_eq!(
+        project.run(&["check", "--json"], calls.join("\n")).decisions(),
+        "allow deny ask deny ask"
+    );
+    assert_eq!(Project::new(None).run(&["init", "--", "/bin/sh", "-c", ""], "").code, 2);
+}
