@@ -33,8 +33,9 @@ async def play(proxy: list[str]) -> tuple[list[str], bool, list[str]]:
     """The allowed requests' results, whether the large payment failed, and the ledger."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "harness.toml").write_text(POLICY)
-        command, *args = [*proxy, sys.executable, str(Path(__file__).resolve())]
-        async with Client(StdioServerParameters(command=command, args=args, cwd=folder)) as client:
+        words = [*proxy, sys.executable, str(Path(__file__).resolve())]
+        server = StdioServerParameters(command=words[0], args=words[1:], cwd=folder)
+        async with Client(server) as client:
             assert client.protocol_version == STATELESS, client.protocol_version
             results = [(await client.list_tools()).model_dump_json()]
             for _ in range(2):
