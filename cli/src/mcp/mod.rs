@@ -9,6 +9,7 @@ mod relay;
 mod server;
 
 use std::ffi::OsString;
+use std::io::Write;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -90,7 +91,10 @@ async fn serve(options: Options, common: Common) -> Result<bool, Failure> {
     let _ = timeout(GRACE, relay.calls_have_ended()).await;
     relay.close_client();
     let _ = timeout(GRACE, client_writer).await;
-    if client_ended { Ok(true) } else { Err(Failure::Refused("the server has ended".into())) }
+    if !client_ended {
+        writeln!(std::io::stderr(), "harness: the server has ended")?;
+    }
+    Ok(client_ended)
 }
 
 async fn write_all(

@@ -132,3 +132,29 @@ fn the_log_filters_follows_and_verifies() {
         [0, 1]
     );
 }
+
+#[test]
+#[ignore = "needs a server: run .ci/postgres"]
+fn a_hook_and_a_person_meet_in_postgres() {
+    let server = std::env::var("TEST_POSTGRES").expect("run this through .ci/postgres");
+    let mut psql = std::process::Command::new("psql");
+    assert!(
+        psql.args([&format!("{server}/postgres"), "-Xqc", "CREATE DATABASE command"])
+            .status()
+            .unwrap()
+            .success()
+    );
+    let (project, journal) = (Project::new(Some(POLICY)), format!("{server}/command"));
+    let run =
+        |args: &[&str], input: &str| project.run(&[args, &["--journal", &journal]].concat(), input);
+    let call = project.hook_input("codex", "make");
+    run(&["hook", "codex"], &call).block("codex");
+    let waiting = run(&["pending", "--json"], "").answers();
+    assert_eq!(run(&["approve", waiting[0]["id"].as_str().unwrap()], "").code, 0);
+    assert!(run(&["hook", "codex"], &call).is_silent_pass());
+    assert_eq!(run(&["log", "--verify"], "").code, 0);
+    assert!(
+        !run(&["doctor"], "").out.contains("://")
+            && run(&["hook", "codex", "--install"], "").code == 2
+    );
+}

@@ -12,7 +12,7 @@ pub const POLICY: &str = "version = 1\npresets = ['claude', 'codex', 'gemini']\n
 const HOSTS: [&str; 3] = ["claude", "codex", "gemini"];
 
 impl Project {
-    fn hook_input(&self, host: &str, command: &str) -> String {
+    pub fn hook_input(&self, host: &str, command: &str) -> String {
         let (event, tool) = if host == "gemini" {
             ("BeforeTool", "run_shell_command")
         } else {

@@ -346,3 +346,29 @@ fn init_drafts_a_policy_from_a_servers_own_list() {
     );
     assert_eq!(Project::new(None).run(&["init", "--", "/bin/sh", "-c", ""], "").code, 2);
 }
+
+#[test]
+fn a_task_stays_open_until_the_server_reports_its_end() {
+    let project = Project::new(Some(POLICY));
+    let mut proxy = Proxy::start(&project, &["--wait", "0"]);
+    let mut exchange = |request: Value, result: Value| {
+        proxy.send(&request);
+        assert_eq!(proxy.server_gets(), request);
+        proxy.reply(json!({"id": request["id"], "result": result}));
+        assert_eq!(proxy.client_gets()["result"], result);
+    };
+    for (id, task, status) in [(1, "a", "completed"), (3, "b", "working")] {
+        let call = json!({"id": id, "method": "tools/call", "params": {"name": "note", "arguments": {"task": task}}});
+        exchange(call, json!({"resultType": "task", "taskId": task}));
+        exchange(
+            json!({"id": id + 1, "method": "tasks/get", "params": {"taskId": task}}),
+            json!({"status": status}),
+        );
+    }
+    proxy.call(5, "note", json!({"task": "b"}));
+    assert!(proxy.refusal(5).contains("another caller is running"));
+    proxy.is_quiet();
+    drop(proxy);
+    let unknown = project.run(&["pending", "--json"], "").answers();
+    assert_eq!(unknown.iter().map(|entry| &entry["args"]["task"]).collect::<Vec<_>>(), ["b"]);
+}
