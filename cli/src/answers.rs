@@ -173,7 +173,7 @@ fn edit(text: &str) -> Result<Value, Failure> {
     }
 }
 
-fn as_json(entry: &Entry) -> Value {
+pub(crate) fn as_json(entry: &Entry) -> Value {
     let asks: Value = entry
         .asks()
         .iter()

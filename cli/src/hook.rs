@@ -14,7 +14,7 @@ use agent_boundary::policy::Loader;
 use clap::ValueEnum;
 use serde_json::{Value, json};
 
-use crate::{Agent, Common, Failure, install, places};
+use crate::{Agent, Common, Failure, install, notify, places};
 
 /// What `--install` tells the host to wait.
 pub(crate) const HOST_TIMEOUT: Duration = Duration::from_secs(30);
@@ -141,7 +141,8 @@ fn decide(
     let policy = common.load(Loader::default())?;
     let options = policy.run_options(format!("{}:{conversation}", host.name()));
     let options = options.scope(format!("hook {}", host.name())).barrier(Barrier::PerAction);
-    let run = policy.gateway(common.open_journal(true)?)?.open(options, principal).wait()?;
+    let run =
+        notify::gateway(&policy, common.open_journal(true)?)?.open(options, principal).wait()?;
     // Only Claude Code asks its person when told to: Codex would run the tool.
     Ok(run.release(call, host == Host::Claude).wait().map_err(|stopped| {
         match (stopped.kind(), stopped.action()) {

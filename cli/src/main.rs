@@ -9,6 +9,7 @@ mod init;
 mod install;
 mod log;
 mod mcp;
+mod notify;
 mod output;
 mod places;
 

@@ -67,7 +67,10 @@ struct Settings {
     ambiguous: Vec<Arc<Classifier>>,
     reconciler: Option<Reconciler>,
     approver: Principal,
+    on_pending: Option<Arc<Listener>>,
 }
+
+type Listener = dyn Fn(&Entry) + Send + Sync;
 
 /// Whether an error is ambiguous, or `None` if it is of another type.
 type Classifier = dyn Fn(&dyn Any) -> Option<bool> + Send + Sync;
@@ -88,6 +91,7 @@ impl Gateway {
             expire: Duration::from_secs(24 * 60 * 60),
             ambiguous: Vec::new(),
             reconciler: None,
+            on_pending: None,
             approver: Principal::system_user(),
         };
         Self { journal, settings: Arc::new(settings) }
@@ -122,6 +126,13 @@ impl Gateway {
     #[must_use]
     pub fn approver_name(self, approver: impl Into<Principal>) -> Self {
         self.set(|settings| settings.approver = approver.into())
+    }
+
+    /// Calls `listener` when a caller is first told that its action waits for a person. It runs in
+    /// that caller's task, so it should only pass the news on. A crash can lose the call.
+    #[must_use]
+    pub fn on_pending(self, listener: impl Fn(&Entry) + Send + Sync + 'static) -> Self {
+        self.set(|settings| settings.on_pending = Some(Arc::new(listener)))
     }
 
     /// Says which of a tool's errors leave its effect in doubt, as a network timeout does.

@@ -130,6 +130,15 @@ impl Ticket {
                     continue;
                 }
                 Step::Stop(stopped) => stopped,
+                Step::NewlyPending(stopped) => {
+                    if let Some((listener, id)) =
+                        gateway.settings.on_pending.as_ref().zip(stopped.action())
+                        && let Ok(entry) = gateway.find(id).await
+                    {
+                        listener(&entry);
+                    }
+                    stopped
+                }
                 Step::Admitted(admitted) => return Ok(admitted),
             };
             let Some(id) = stopped.action().filter(|_| stopped.is_open()) else {

@@ -138,6 +138,14 @@ impl Policy {
         self.compiled.tools.only_reads(tool)
     }
 
+    /// The words of `approvals.notify`. One that was written as a line is given to `sh -c`.
+    pub fn notify_command(&self) -> Option<Vec<String>> {
+        self.compiled.file.approvals.notify.as_ref().map(|notify| match &notify.value {
+            file::OneOrMore::One(line) => vec!["/bin/sh".into(), "-c".into(), line.clone()],
+            file::OneOrMore::More(words) => words.clone(),
+        })
+    }
+
     /// The JSON Schema of the file, for editors.
     pub fn json_schema() -> serde_json::Value {
         let settings = schemars::generate::SchemaSettings::draft07();

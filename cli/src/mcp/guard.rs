@@ -11,7 +11,7 @@ use agent_boundary::policy::{Loader, Policy, Schemas};
 use serde_json::{Value, json};
 
 use super::Options;
-use crate::{Common, Failure, install};
+use crate::{Common, Failure, install, notify};
 
 pub(super) const READ_RESOURCE: &str = "resources/read";
 
@@ -65,7 +65,7 @@ impl Guard {
             return Ok(current.clone());
         }
         let policy = self.policy()?;
-        let gateway = policy.gateway(self.journal.clone())?;
+        let gateway = notify::gateway(&policy, self.journal.clone())?;
         // The server's own errors are replies. An error here means that no reply came.
         let gateway = gateway.ambiguous(|_: &String| true);
         let options = policy.run_options(&self.run).scope(&self.scope);

@@ -1,6 +1,7 @@
 //! The three hosts' dialects. Each host runs the tool unless it is told exactly otherwise.
 
 use std::fs;
+use std::io::{BufRead, BufReader};
 use std::process::Command;
 
 use serde_json::{Value, json};
@@ -176,5 +177,24 @@ fn installing_keeps_all_else_works_from_anywhere_and_can_be_undone() {
             project.write(&file, strange);
             assert_eq!((change("--install"), settings().as_str()), (2, strange));
         }
+    }
+}
+
+#[test]
+fn a_command_hears_once_of_each_call_that_starts_to_wait() {
+    let project =
+        Project::new(Some(&format!("{POLICY}\n[approvals]\nnotify = '/bin/cat > heard'")));
+    assert!(Command::new("mkfifo").arg(project.at("project/heard")).status().unwrap().success());
+    // Open for writing too, so that it stays open between one command and the next.
+    let pipe =
+        fs::File::options().read(true).write(true).open(project.at("project/heard")).unwrap();
+    let mut heard = BufReader::new(pipe)
+        .lines()
+        .map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap());
+    for waits in ["make '$(x)'", "make all"] {
+        for command in ["ls", "rm a", waits, waits] {
+            project.hook("codex", command);
+        }
+        assert_eq!(heard.next().unwrap()["args"]["command"], waits);
     }
 }

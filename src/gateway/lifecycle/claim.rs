@@ -15,6 +15,8 @@ pub(in crate::gateway) enum Step {
     /// Evaluate the rules on this stored call, and come back with their verdict.
     Recheck(String, Stored),
     Stop(Stopped),
+    /// It waits for a person, and no caller has been told so before.
+    NewlyPending(Stopped),
 }
 
 #[derive(Debug)]
@@ -294,6 +296,9 @@ impl Lifecycle<'_> {
         };
         if std::mem::replace(&mut action.undelivered, undelivered) != undelivered {
             self.tx.put_action(&action)?;
+            if action.state == State::Pending {
+                return Ok(Step::NewlyPending(stopped(&action)));
+            }
         }
         if has_result {
             let note = Note { run: Some(&run.name), ..Note::by(&run.principal.name, "") };

@@ -286,7 +286,7 @@ impl<'a> World<'a> {
                     Judged { basis: stored.exact(), ..judge(self.gateway, stored.call().unwrap()) };
                 Phase::Judging(i, id, Arc::new(judged))
             }
-            Step::Stop(stopped) => {
+            Step::Stop(stopped) | Step::NewlyPending(stopped) => {
                 // A run is also turned away from another's action, which lives on.
                 if self.memory.actions[stopped.action().unwrap()].run == self.intents[i].run {
                     self.told(&stopped);
