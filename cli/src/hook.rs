@@ -14,7 +14,7 @@ use agent_boundary::policy::Loader;
 use clap::ValueEnum;
 use serde_json::{Value, json};
 
-use crate::{Agent, Common, Failure, install, notify, places};
+use crate::{Agent, Common, Failure, install, notify, output, places};
 
 /// What `--install` tells the host to wait.
 pub(crate) const HOST_TIMEOUT: Duration = Duration::from_secs(30);
@@ -100,7 +100,7 @@ pub(crate) fn run(options: &Options, common: &Common) -> Result<(), Failure> {
             reason
         }
         Ok(Ok(Err(refusal))) => refusal,
-        Ok(Err(failure)) => format!("Not run: harness cannot decide this call: {failure}"),
+        Ok(Err(failure)) => output::undecided(&failure),
         Err(mpsc::RecvTimeoutError::Timeout) => {
             format!("Not run: harness had no decision after {} s.", options.deadline)
         }
@@ -146,9 +146,7 @@ fn decide(
     // Only Claude Code asks its person when told to: Codex would run the tool.
     Ok(run.release(call, host == Host::Claude).wait().map_err(|stopped| {
         match (stopped.kind(), stopped.action()) {
-            (StoppedKind::Pending, Some(id)) => {
-                format!("{stopped} Ask the user to run `harness approve {id}`.")
-            }
+            (StoppedKind::Pending, Some(id)) => output::awaiting_approval(&stopped, id),
             _ => stopped.to_string(),
         }
     }))

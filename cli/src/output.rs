@@ -1,5 +1,6 @@
 //! Output that is safe on a terminal, whatever a model wrote.
 
+use std::fmt::Display;
 use std::time::{Duration, SystemTime};
 
 use agent_boundary::harness::visible;
@@ -23,4 +24,14 @@ pub(crate) fn time(millis: u64) -> String {
     // The last second of the year 9999, beyond which the formatter fails.
     let since = Duration::from_millis(millis).min(Duration::from_secs(253_402_300_799));
     humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + since).to_string()
+}
+
+/// What the model is told when no decision could be made.
+pub(crate) fn undecided(failure: impl Display) -> String {
+    format!("Not run: harness cannot decide this call: {failure}")
+}
+
+/// What the model is told about a call that waits for a person.
+pub(crate) fn awaiting_approval(stopped: impl Display, action: impl Display) -> String {
+    format!("{stopped} Ask the user to run `harness approve {action}`.")
 }

@@ -14,6 +14,7 @@ use tokio::time::{sleep, timeout};
 use super::frames::{self, Fields};
 use super::guard::{Current, READ_RESOURCE};
 use super::relay::Relay;
+use crate::output::{awaiting_approval, undecided};
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(5);
 /// How long the reply to a cancelled call is still awaited, to learn what became of it.
@@ -101,10 +102,8 @@ pub(super) async fn guard(relay: Rc<Relay>, request: Request) {
 impl Guarded {
     async fn run(&self, request: &Rc<Request>) -> Result<(), String> {
         let turn = self.relay.order.lock().await;
-        let not_run =
-            |failure: &dyn Display| format!("Not run: harness cannot decide this call: {failure}");
         let Current { policy, gateway, run } =
-            self.relay.guard.current().await.map_err(|failure| not_run(&failure))?;
+            self.relay.guard.current().await.map_err(|failure| undecided(&failure))?;
         let principal = self.relay.guard.options.agent.principal();
         if self.relay.guard.options.dry_run && !policy.only_reads(request.call.name()) {
             let ruling =
@@ -117,7 +116,7 @@ impl Guarded {
             return Err(format!("Dry run, nothing changed. Would {would}: {ruling}"));
         }
         let tickets = run.submit(0, [gateway::Request::new(request.call.clone()).minted()]).await;
-        let ticket = tickets.map_err(|error| not_run(&error))?.pop().ok_or("Not run.")?;
+        let ticket = tickets.map_err(|error| undecided(&error))?.pop().ok_or("Not run.")?;
         drop(turn);
 
         let action = ticket.id().unwrap_or_default().to_owned();
@@ -139,9 +138,7 @@ impl Guarded {
                     let _ = run.delivered(&action).await;
                 }
                 return Err(match stopped.kind() {
-                    StoppedKind::Pending => {
-                        format!("{stopped} Ask the user to run `harness approve {action}`.")
-                    }
+                    StoppedKind::Pending => awaiting_approval(&stopped, &action),
                     _ => stopped.to_string(),
                 });
             }

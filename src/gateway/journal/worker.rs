@@ -1,7 +1,7 @@
 //! The thread that owns a database connection. Steps that wait together share one commit.
 
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -19,20 +19,18 @@ type Connect = Box<dyn FnMut(Timing) -> Result<Box<dyn Database>, Error> + Send>
 
 pub(super) fn journal(connect: Connect) -> Journal {
     let timing = Arc::<Mutex<Timing>>::default();
-    let ((queue, queued), thread, shared) = (channel(), OnceLock::new(), timing.clone());
+    let ((queue, queued), shared) = (channel(), timing.clone());
     let work = move || {
         Worker { connect, timing: shared, database: None, backlog: Vec::new() }.serve(queued)
     };
     // If no thread starts, the queue is closed and every step is refused.
-    if let Ok(started) = thread::Builder::new().name("agent-boundary journal".into()).spawn(work) {
-        let _ = thread.set(started);
-    }
+    let thread = thread::Builder::new().name("agent-boundary journal".into()).spawn(work).ok();
     Journal { executor: Arc::new(Handle { queue: Some(queue), thread }), timing }
 }
 
 struct Handle {
     queue: Option<Sender<Queued>>,
-    thread: OnceLock<JoinHandle<()>>,
+    thread: Option<JoinHandle<()>>,
 }
 
 impl Executor for Handle {
