@@ -14,8 +14,9 @@ impl Policy {
     pub fn gateway(&self, journal: Journal) -> Result<Gateway, PolicyError> {
         let policy = self.compiled.clone();
         policy.refuse_limits(&["limits.calls", "limits.seconds"], "a gateway does not keep it")?;
-        let mut gateway =
-            Gateway::new(self.rules.fresh(), journal).policy_text(&policy.source.text);
+        let mut gateway = Gateway::new(self.rules.fresh(), journal)
+            .policy_text(&policy.source.text)
+            .project(policy.base.to_string_lossy().into());
         if let Some(expire) = policy.file.approvals.expire {
             gateway = gateway.expire(expire.0);
         }

@@ -85,9 +85,16 @@ pub struct Output<T> {
     pub edited: Option<Call>,
 }
 
+impl<T> Output<T> {
+    /// What the model must be told beside the value, if a person edited the call.
+    pub fn notice(&self) -> Option<String> {
+        self.edited.as_ref().map(edit_notice)
+    }
+}
+
 impl<T: fmt::Display> fmt::Display for Output<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.edited.iter().try_for_each(|call| writeln!(f, "{}", edit_notice(call)))?;
+        self.notice().iter().try_for_each(|notice| writeln!(f, "{notice}"))?;
         self.value.fmt(f)
     }
 }

@@ -2,12 +2,12 @@
 
 use std::fmt;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::error::check_name;
 use super::journal::Care;
 use super::lifecycle::{Lifecycle, Seen, Stored};
-use super::{Error, Finding, Gateway, Principal, Reply, Signed, State};
+use super::{Error, Finding, Gateway, Principal, Reply, Signed, State, digest};
 use crate::harness::{Call, Decision, Objection, visible};
 
 /// An action as the journal had it when it was read. An answer is given to this, so it covers
@@ -53,6 +53,11 @@ impl Entry {
         &self.call
     }
 
+    /// Each of its paths that is a link, and where that leads.
+    pub fn links(&self) -> &[(String, String)] {
+        &self.seen.call.links
+    }
+
     /// The key that its tool gets.
     pub fn key(&self) -> &str {
         &self.seen.action.key
@@ -61,6 +66,15 @@ impl Entry {
     /// The digest of the call that was requested.
     pub fn digest(&self) -> &str {
         &self.seen.action.digest
+    }
+
+    /// Changes whenever an answer to it would mean something else. A page that cannot keep the entry
+    /// itself keeps this, and compares it with that of the entry which it finds later.
+    pub fn revision(&self) -> String {
+        let action = &self.seen.action;
+        let shown =
+            json!([action.state, action.exact, action.asks, action.needs, action.dispatched]);
+        digest::sha256(shown.to_string())
     }
 
     /// Each rule that asks about it.
@@ -173,7 +187,7 @@ impl Gateway {
         self.answer(person, |life, person| life.pause(false, person).map(Ok))
     }
 
-    fn answer<T: Send + 'static>(
+    pub(super) fn answer<T: Send + 'static>(
         &self,
         person: impl Into<Signed>,
         step: impl Fn(&mut Lifecycle, &Signed) -> Result<Result<T, Error>, Error> + Send + 'static,

@@ -6,8 +6,9 @@ use serde_json::{Value, json};
 
 use super::error::check_name;
 use super::journal::Care;
-use super::lifecycle::{Key, Stored, Submission, Why};
+use super::lifecycle::{Key, Need, Stored, Submission, Why};
 use super::{Gateway, Principal, Request, Tool, digest, millis, tool};
+use crate::harness::boundary::About;
 use crate::harness::{Call, Decision};
 
 /// What the rules say about a call now. Rules are the user's code, so no lock is held for them.
@@ -19,6 +20,9 @@ pub(super) struct Judged {
     pub(super) tool: Tool,
     pub(super) deny: Option<Why>,
     pub(super) asks: Vec<Why>,
+    pub(super) needs: Vec<Need>,
+    pub(super) project: String,
+    pub(super) asks_after_unknown: bool,
     pub(super) malformed: bool,
     pub(super) digest: String,
     /// The hash of tool and arguments alone, which business keys and rejections compare.
@@ -58,10 +62,17 @@ impl Gateway {
             None => digest::canonical(&without(call.args(), &tool.ignore)).ok(),
         };
         let compared = reduced.as_ref().unwrap_or(&stored.args);
+        let needs = objections.iter().filter(|o| o.decision() == Decision::Ask).flat_map(|ask| {
+            let about = if ask.about.is_empty() { vec![About::Tool] } else { ask.about.clone() };
+            about.into_iter().map(|about| Need { rule: ask.rule().into(), about })
+        });
         let exact = stored.exact();
         Judged {
             deny: said(Decision::Deny).next(),
             asks: said(Decision::Ask).collect(),
+            needs: needs.collect(),
+            project: settings.project.clone(),
+            asks_after_unknown: settings.asks_after_unknown && !tool.reads,
             malformed: call.intent.flaw.is_some(),
             digest: digest::digest(
                 scope,

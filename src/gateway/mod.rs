@@ -8,6 +8,7 @@ mod answers;
 mod digest;
 mod dispatch;
 mod error;
+mod grants;
 mod journal;
 mod judge;
 mod lifecycle;
@@ -31,6 +32,7 @@ use std::time::Duration;
 pub use action::{Action, Commit, Output};
 pub use answers::Entry;
 pub use error::{Error, ErrorKind};
+pub use grants::{Grant, Term};
 pub use journal::Journal;
 #[cfg(feature = "postgres")]
 pub use journal::Login;
@@ -68,6 +70,8 @@ struct Settings {
     reconciler: Option<Reconciler>,
     approver: Principal,
     on_pending: Option<Arc<Listener>>,
+    asks_after_unknown: bool,
+    project: String,
 }
 
 type Listener = dyn Fn(&Entry) + Send + Sync;
@@ -92,6 +96,8 @@ impl Gateway {
             ambiguous: Vec::new(),
             reconciler: None,
             on_pending: None,
+            asks_after_unknown: false,
+            project: String::new(),
             approver: Principal::system_user(),
         };
         Self { journal, settings: Arc::new(settings) }
@@ -133,6 +139,19 @@ impl Gateway {
     #[must_use]
     pub fn on_pending(self, listener: impl Fn(&Entry) + Send + Sync + 'static) -> Self {
         self.set(|settings| settings.on_pending = Some(Arc::new(listener)))
+    }
+
+    /// While an outcome is unknown, makes each other write of that tool in that scope ask and show
+    /// it. A model that may not repeat a call tends to reword it.
+    #[must_use]
+    pub fn ask_after_unknown(self) -> Self {
+        self.set(|settings| settings.asks_after_unknown = true)
+    }
+
+    /// Keeps grants to one project, where several share a scope.
+    #[cfg(feature = "policy")]
+    pub(crate) fn project(self, folder: String) -> Self {
+        self.set(|settings| settings.project = folder)
     }
 
     /// Says which of a tool's errors leave its effect in doubt, as a network timeout does.

@@ -1,5 +1,7 @@
 //! A call, and the key that says which intent it is.
 
+use super::digest;
+use super::lifecycle::Trail;
 use crate::harness::Call;
 
 /// A call on its way into the gateway. A plain [`Call`] converts into one with the default key.
@@ -9,12 +11,13 @@ pub struct Request {
     pub(super) key: Option<String>,
     pub(super) minted: bool,
     pub(super) parent: Option<usize>,
+    pub(super) trail: Option<Trail>,
 }
 
 impl Request {
     /// A request whose key is the tool's business key, or else its run, turn and position.
     pub fn new(call: Call) -> Self {
-        Self { call, key: None, minted: false, parent: None }
+        Self { call, key: None, minted: false, parent: None, trail: None }
     }
 
     /// Names the intent, such as `refund-ticket-7`: one effect per key, across runs and machines.
@@ -28,6 +31,15 @@ impl Request {
     #[must_use]
     pub fn minted(self) -> Self {
         Self { minted: true, ..self }
+    }
+
+    /// For a call that may be [`release`](super::Run::release)d by a host's hook and then
+    /// [`submit`](super::Run::submit)ted by a proxy. A person's yes at the first counts at the
+    /// second, once. A yes at the host's own prompt only does if both give the same `call_id`.
+    #[must_use]
+    pub fn relayed(self, call_id: Option<&str>) -> Self {
+        let args = digest::canonical(self.call.args()).ok();
+        Self { trail: args.map(|args| Trail { args, call_id: call_id.map(Into::into) }), ..self }
     }
 
     /// Makes it part of the call at this earlier position of its batch. It waits while that one is

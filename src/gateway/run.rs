@@ -239,6 +239,7 @@ impl Run {
                 let pending = matches!(placed, Ok((_, State::Pending)));
                 let mut ticket = Ticket::submitted(run.clone(), request, placed.map(|(id, _)| id));
                 if pending {
+                    ticket.take_over().await;
                     ticket.put_to_the_approver().await;
                 }
                 tickets.push(ticket);
@@ -249,9 +250,13 @@ impl Run {
 
     /// Decides a call that a host runs itself, as a pre-tool hook does. This spends its approval,
     /// and nothing learns of the effect. A host cannot run an edit, so that is denied.
-    pub fn release(&self, call: Call, host_can_ask: bool) -> Reply<Handover, Stopped> {
+    pub fn release(
+        &self,
+        request: impl Into<Request>,
+        host_can_ask: bool,
+    ) -> Reply<Handover, Stopped> {
         Reply::new(
-            Ticket::unsubmitted(self.clone(), Request::new(call).minted(), 0).release(host_can_ask),
+            Ticket::unsubmitted(self.clone(), request.into().minted(), 0).release(host_can_ask),
         )
     }
 

@@ -87,7 +87,12 @@ impl Ticket {
     }
 
     pub(super) async fn release(mut self, host_can_ask: bool) -> Result<Handover, Stopped> {
-        match self.admit(Mode::Release { host_can_ask }, &mut false).await? {
+        let admitted = self.admit(Mode::Release { host_can_ask }, &mut false).await?;
+        if let (Admitted::Go(Go { id, .. }), Some(trail)) = (&admitted, self.request.trail) {
+            let id = id.clone();
+            self.run.gateway.step(Care::Lazy, move |life| life.hand_on(&id, &trail)).await?;
+        }
+        match admitted {
             Admitted::Go(Go { ask: Some(Why { rule, reason }), .. }) => {
                 Ok(Handover::Delegated(Objection::new(&rule, Decision::Ask, reason)))
             }
@@ -177,6 +182,16 @@ impl Ticket {
                 gateway.step(care, move |life| life.advance(&name, &id, judged.as_ref(), &mode))
             }
         }
+    }
+
+    /// Uses a yes that was given at a hook. If that fails, as under a login that may not approve,
+    /// the person is asked again.
+    pub(super) async fn take_over(&self) {
+        let Some((id, trail)) = self.id().map(String::from).zip(self.request.trail.clone()) else {
+            return;
+        };
+        let (gateway, person) = (&self.run.gateway, self.run.gateway.settings.approver.clone());
+        let _ = gateway.step(Care::Synced, move |life| life.take_over(&id, &trail, &person)).await;
     }
 
     /// Asks the boundary's own approver, if it has one, and records the answer like any other.

@@ -21,7 +21,7 @@ use std::task::{Context, Poll, ready};
 
 use futures::future::{BoxFuture, FutureExt};
 use pin_project::pin_project;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 /// Named rules around an agent's tools. The strictest verdict wins, whatever their order.
@@ -393,6 +393,20 @@ pub struct Objection {
     pub(crate) rule: Arc<str>,
     pub(crate) decision: Decision,
     pub(crate) reason: String,
+    /// Empty if the rule does not say, which is as [`About::Tool`].
+    pub(crate) about: Vec<About>,
+}
+
+/// What an ask concerns, and so how far one answer to it may reach.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum About {
+    ThisCall,
+    Tool,
+    Reading(String),
+    Writing(String),
+    Command(String),
+    Host(String),
 }
 
 impl Objection {
@@ -417,7 +431,7 @@ impl Objection {
             reason.truncate(reason.floor_char_boundary(2000));
             reason.push('…');
         }
-        Self { rule: rule.into(), decision, reason }
+        Self { rule: rule.into(), decision, reason, about: Vec::new() }
     }
 
     fn rank(&self) -> impl Ord + '_ {

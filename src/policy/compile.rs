@@ -21,7 +21,7 @@ pub(crate) struct Compiled {
     pub(crate) source: Source,
     pub(crate) file: File,
     pub(crate) tools: Tools,
-    pub(super) base: PathBuf,
+    pub(crate) base: PathBuf,
     pub(super) home: Option<PathBuf>,
     pub(super) default: Decision,
     pub(super) paths: PathAllowlist,
@@ -46,7 +46,7 @@ impl Compiled {
         let home = loader.home.or_else(std::env::home_dir);
         validate_run_settings(&source, &file)?;
         let mut compiled = Self {
-            tools: Tools::new(&source, &file)?,
+            tools: Tools::new(&source, &file, loader.claimed_reads)?,
             default: file.default.as_ref().map_or(Decision::Ask, |default| default.value.into()),
             paths: paths(&source, &file, &base, home.as_deref())?,
             hosts: hosts(&source, &file.hosts.allow)?,
@@ -100,11 +100,11 @@ impl Compiled {
             ("commands.deny", !commands.deny.is_empty()),
         ];
         let lists = lists.into_iter().filter(|(_, written)| *written).map(|(name, _)| name.into());
-        let objecting = self.tools.all.iter().filter(|tool| {
-            let decision =
-                tool.table.decision.as_ref().map(|decision| Decision::from(decision.value));
-            decision > Some(Decision::Allow) || tool.table.role.is_some()
-        });
+        let objecting = self
+            .tools
+            .all
+            .iter()
+            .filter(|tool| tool.decision() > Decision::Allow || tool.table.role.is_some());
         let named = rules.iter().map(|rule| rule.name.value.clone());
         lists.chain(objecting.map(|tool| tool.rule.clone())).chain(named).collect()
     }

@@ -7,6 +7,7 @@ use globset::GlobBuilder;
 
 use super::Match;
 use super::inquiry::Inquiry;
+use crate::harness::boundary::About;
 use crate::harness::json::excerpt;
 use crate::harness::path_walk::Location;
 use crate::harness::{Access, Decision};
@@ -46,6 +47,17 @@ impl Inquiry<'_> {
                 (Access::Write, "write", &policy.file.paths.write)
             }
         };
+        let about = || match folder_of(at).to_str() {
+            // A link, and what it leads to, lie in two folders.
+            Some(folder) if at.entry == at.target && access == Access::Read => {
+                About::Reading(folder.into())
+            }
+            Some(folder) if at.entry == at.target => About::Writing(folder.into()),
+            _ => About::ThisCall,
+        };
+        if self.culprit.is_none() {
+            self.reaches(about);
+        }
         let Err(refused) = policy.paths.permit(path, at, access) else { return };
         let pattern = policy.paths.denying(at);
         let said = match policy.file.paths.deny.iter().find(|entry| Some(&*entry.value) == pattern)
@@ -57,16 +69,14 @@ impl Inquiry<'_> {
                     excerpt(&entry.value)
                 )),
             None => {
-                let folder =
-                    at.target.parent().filter(|_| !at.target.is_dir()).unwrap_or(&at.target);
+                let folder = folder_of(at);
                 let near = folder
                     .strip_prefix(&policy.base)
                     .map_or(folder, |near| if near == "" { ".".as_ref() } else { near });
-                Match::new("paths", outside, refused.0).at(policy.line_of(list)).adding(
-                    "paths",
-                    key,
-                    &near.to_string_lossy(),
-                )
+                Match::new("paths", outside, refused.0)
+                    .at(policy.line_of(list))
+                    .about(about())
+                    .adding("paths", key, &near.to_string_lossy())
             }
         };
         self.note(said);
@@ -99,6 +109,10 @@ impl Inquiry<'_> {
         let reason = format!("{} {is}, which only a person may change", excerpt(path));
         self.note(Match::new("self-protection", decision, reason));
     }
+}
+
+fn folder_of(at: &Location) -> &Path {
+    at.target.parent().filter(|_| !at.target.is_dir()).unwrap_or(&at.target)
 }
 
 /// The existing paths that a glob matches, spelled as it is. `None` if that cannot be found out.

@@ -9,9 +9,9 @@ use super::files::{Touch, expand};
 use super::tools::{Described, Holds};
 use super::{patch, shell};
 use crate::harness::argument::Argument;
-use crate::harness::boundary::Rewrite;
+use crate::harness::boundary::{About, Rewrite};
 use crate::harness::json::excerpt;
-use crate::harness::{Call, Decision, Objection, Refused, Ruling};
+use crate::harness::{Call, Decision, HostAllowlist, Objection, Refused, Ruling};
 
 /// A call can name any number of paths, and nobody reads that many reasons.
 const MAX_MATCHES: usize = 20;
@@ -36,11 +36,18 @@ pub struct Match {
     pub line: Option<usize>,
     /// The change to the file after which it would not object, if there is one.
     pub fix: Option<String>,
+    pub(super) about: Vec<About>,
 }
 
 impl Match {
     pub(super) fn new(rule: &str, decision: Decision, reason: impl Into<String>) -> Self {
-        Self { rule: rule.into(), decision, reason: reason.into(), line: None, fix: None }
+        let about = vec![About::ThisCall];
+        Self { rule: rule.into(), decision, reason: reason.into(), line: None, fix: None, about }
+    }
+
+    /// Lets a standing approval answer it.
+    pub(super) fn about(self, about: About) -> Self {
+        Self { about: vec![about], ..self }
     }
 
     pub(super) fn at(self, line: impl Into<Option<usize>>) -> Self {
@@ -64,27 +71,40 @@ pub(super) struct Inquiry<'a> {
     pub(super) culprit: Option<String>,
     /// How many names its globs have looked at.
     pub(super) looked_at: usize,
+    /// The folders, commands and hosts of a call whose tool always asks.
+    reach: Option<Vec<About>>,
     matches: Vec<Match>,
 }
 
 impl<'a> Inquiry<'a> {
     pub(super) fn new(policy: &'a Compiled, explaining: bool) -> Self {
-        Self { policy, explaining, culprit: None, looked_at: 0, matches: Vec::new() }
+        Self { policy, explaining, culprit: None, looked_at: 0, reach: None, matches: Vec::new() }
     }
 
     pub(super) fn note(&mut self, mut said: Match) {
         if let Some(culprit) = &self.culprit {
             said.reason = format!("`{culprit}`: {}", said.reason);
         }
-        let alike = self
+        if !self.explaining && said.decision == Decision::Allow || self.matches.contains(&said) {
+            return;
+        }
+        let mut alike = self
             .matches
-            .iter()
+            .iter_mut()
             .filter(|other| other.rule == said.rule && other.decision == said.decision);
-        if (self.explaining || said.decision != Decision::Allow)
-            && alike.count() < MAX_MATCHES
-            && !self.matches.contains(&said)
-        {
-            self.matches.push(said);
+        match alike.nth(MAX_MATCHES - 1) {
+            // What is left out was never shown, so no standing approval may answer for it.
+            Some(last) => last.about = vec![About::ThisCall],
+            None => self.matches.push(said),
+        }
+    }
+
+    pub(super) fn reaches(&mut self, about: impl FnOnce() -> About) {
+        if let Some(reach) = &mut self.reach {
+            let about = if reach.len() < MAX_MATCHES { about() } else { About::ThisCall };
+            if !reach.contains(&about) {
+                reach.push(about);
+            }
         }
     }
 
@@ -108,20 +128,22 @@ impl<'a> Inquiry<'a> {
             self.note(Match::new("schema", Decision::Deny, mistakes));
         }
         let tables = self.policy.tools.for_call(call.name(), call.args());
-        if tables.is_empty() {
+        let believed = self.policy.default == Decision::Ask
+            && self.policy.tools.claimed_reads.contains(call.name());
+        if tables.is_empty() && !believed {
             let name = excerpt(call.name());
             let said =
                 Match::new("", Decision::Ask, format!("the policy does not name the tool {name}"));
             let bare = call.name().chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
             self.unnamed(
-                said.fix(format!(
+                said.about(About::Tool).fix(format!(
                     "add the line [tools.{}]",
                     if bare { call.name() } else { &name }
                 )),
             );
         }
-        for tool in tables {
-            self.standing(tool, call);
+        self.reach = tables.iter().any(|tool| tool.decision() == Decision::Ask).then(Vec::new);
+        for &tool in &tables {
             let folder = self.folder(tool, call);
             for (holds, argument) in &tool.arguments {
                 // The folder's own argument starts where the call does.
@@ -134,14 +156,23 @@ impl<'a> Inquiry<'a> {
                 }
             }
         }
+        let mut reach = self.reach.take();
+        if let Some(reach) = reach.as_mut().filter(|reach| reach.is_empty()) {
+            let declares = tables.iter().any(|tool| !tool.arguments.is_empty());
+            reach.push(if declares { About::ThisCall } else { About::Tool });
+        }
+        for tool in tables {
+            self.standing(tool, call, reach.as_deref().unwrap_or_default());
+        }
     }
 
     /// The table's own decision, and its role.
-    fn standing(&mut self, tool: &Described, call: &Call) {
-        let decision =
-            tool.table.decision.as_ref().map_or(Decision::Allow, |decision| decision.value.into());
-        let said =
-            |decision, reason: String| Match::new(&tool.rule, decision, reason).at(tool.line);
+    fn standing(&mut self, tool: &Described, call: &Call, reach: &[About]) {
+        let decision = tool.decision();
+        let said = |decision, reason: String| Match {
+            about: reach.into(),
+            ..Match::new(&tool.rule, decision, reason).at(tool.line)
+        };
         let lift = || format!("under [{}], write decision = \"allow\"", tool.rule);
         let holds = |role: &str| {
             let principal = principal(&call.facts);
@@ -257,10 +288,17 @@ impl<'a> Inquiry<'a> {
     pub(super) fn url(&mut self, url: &str, otherwise: Decision) -> Option<String> {
         let line = self.policy.line_of(&self.policy.file.hosts.allow);
         let refused = match self.policy.hosts.resolve(url) {
-            Ok(normal) => return Some(normal.into()),
+            Ok(normal) => {
+                self.reaches(|| About::Host(normal.origin().ascii_serialization()));
+                return Some(normal.into());
+            }
             Err(Refused(why)) => Match::new("hosts", otherwise, why).at(line),
         };
         let parsed = url::Url::parse(url).ok().filter(|url| url.scheme().starts_with("http"));
+        // A URL that parsers read differently is refused whatever its host.
+        let anywhere = HostAllowlist::new(["*"]).ok().and_then(|hosts| hosts.resolve(url).ok());
+        let origin = anywhere.map(|url| About::Host(url.origin().ascii_serialization()));
+        let refused = refused.about(origin.unwrap_or(About::ThisCall));
         let entry = parsed.and_then(|url| {
             Some(format!(
                 "{}{}",
@@ -277,7 +315,10 @@ impl<'a> Inquiry<'a> {
     pub(super) fn objections(self) -> Vec<Objection> {
         self.matches
             .into_iter()
-            .map(|said| Objection::new(&said.rule, said.decision, said.reason))
+            .map(|said| Objection {
+                about: said.about,
+                ..Objection::new(&said.rule, said.decision, said.reason)
+            })
             .collect()
     }
 

@@ -18,6 +18,7 @@ mod shell;
 mod text;
 pub(crate) mod tools;
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -46,6 +47,7 @@ pub struct Loader {
     home: Option<PathBuf>,
     journals: Vec<PathBuf>,
     mistakes: Option<Mistakes>,
+    claimed_reads: BTreeSet<String>,
 }
 
 /// Says what is wrong with a call's arguments, if anything.
@@ -68,6 +70,14 @@ impl Loader {
     #[must_use]
     pub fn journal(mut self, file: impl Into<PathBuf>) -> Self {
         self.journals.push(file.into());
+        self
+    }
+
+    /// Believes that this tool only reads, unless a table says otherwise. Under `default = "ask"`
+    /// it then needs no table, and its arguments are only checked if it has one.
+    #[must_use]
+    pub fn only_reads(mut self, tool: impl Into<String>) -> Self {
+        self.claimed_reads.insert(tool.into());
         self
     }
 
@@ -125,11 +135,7 @@ impl Policy {
     /// Whether each call of this tool is denied, whatever its arguments, by its table or by default.
     pub fn always_denies(&self, tool: &str) -> bool {
         let tables = self.compiled.tools.named(tool);
-        let mut decisions = tables
-            .iter()
-            .filter_map(|tool| tool.table.decision.as_ref())
-            .map(|decision| decision.value.into());
-        decisions.any(|decision: Decision| decision == Decision::Deny)
+        tables.iter().any(|tool| tool.decision() == Decision::Deny)
             || tables.is_empty() && self.compiled.default == Decision::Deny
     }
 

@@ -12,6 +12,7 @@ use super::index::{Index, is_glob};
 use super::inquiry::Inquiry;
 use super::text::Source;
 use super::{Compiled, Match, Policy, PolicyError};
+use crate::harness::boundary::About;
 use crate::harness::boundary::panicked;
 use crate::harness::{Call, Decision};
 
@@ -67,7 +68,9 @@ impl Rules {
                     .clone()
                     .filter(|reason| !reason.trim().is_empty())
                     .unwrap_or_else(condition);
-                let says = Match::new(name, decision, reason).at(source.line(&rule.name.span));
+                let says = Match::new(name, decision, reason)
+                    .at(source.line(&rule.name.span))
+                    .about(About::Tool);
                 Ok(Rule {
                     when: when.transpose()?,
                     says: says.fix(format!("narrow or remove the rule `{name}`")),

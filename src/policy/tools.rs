@@ -1,11 +1,14 @@
 //! The `[tools]` tables and the presets: what each tool is, and which arguments hold what.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 
 use super::PolicyError;
 use super::file::{At, Effect, File, Names, OneOrMore, Preset, Table};
 use super::index::Index;
 use super::text::Source;
+use crate::harness::Decision;
 use crate::harness::argument::Argument;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -32,13 +35,25 @@ pub(crate) struct Described {
     from_preset: bool,
 }
 
+impl Described {
+    pub(super) fn decision(&self) -> Decision {
+        self.table.decision.as_ref().map_or(Decision::Allow, |decision| decision.value.into())
+    }
+}
+
 pub(crate) struct Tools {
     pub(super) all: Vec<Described>,
     index: Index,
+    /// The tools that only read by their own claim, which the user has chosen to believe.
+    pub(super) claimed_reads: BTreeSet<String>,
 }
 
 impl Tools {
-    pub(super) fn new(source: &Source, file: &File) -> Result<Self, PolicyError> {
+    pub(super) fn new(
+        source: &Source,
+        file: &File,
+        claimed_reads: BTreeSet<String>,
+    ) -> Result<Self, PolicyError> {
         file.tools.values().try_for_each(|table| validate(source, table))?;
         let mut tables: Vec<(At<String>, Table, bool)> = Vec::new();
         for preset in &file.presets {
@@ -84,7 +99,7 @@ impl Tools {
                 from_preset,
             }
         };
-        Ok(Self { all: tables.into_iter().map(describe).collect(), index })
+        Ok(Self { all: tables.into_iter().map(describe).collect(), index, claimed_reads })
     }
 
     /// Every table that names this tool. All of them apply.
@@ -99,7 +114,8 @@ impl Tools {
         };
         let effects: Vec<_> =
             self.named(tool).iter().filter_map(|tool| effect(&tool.table)).collect();
-        !effects.is_empty() && !effects.contains(&Effect::Write)
+        (!effects.is_empty() || self.claimed_reads.contains(tool))
+            && !effects.contains(&Effect::Write)
     }
 
     /// As `named`. Where presets know different tools by one name, the arguments say which it is.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
 
 use super::{Care, Executor, Job, Open, Part, ReceiptRow, Tx, system_time};
-use crate::gateway::lifecycle::{ActionRecord, Approval, RunRecord};
+use crate::gateway::lifecycle::{ActionRecord, Approval, GrantRecord, RunRecord};
 use crate::gateway::run::lock;
 use crate::gateway::{Error, State};
 
@@ -20,6 +20,7 @@ pub(in crate::gateway) struct Memory {
     pub runs: BTreeMap<String, RunRecord>,
     pub marks: BTreeMap<(String, String), String>,
     payloads: BTreeMap<(String, Part), String>,
+    grants: BTreeMap<String, GrantRecord>,
     paused: Option<String>,
     receipts: Vec<ReceiptRow>,
 }
@@ -111,6 +112,16 @@ impl Tx for Memory {
 
     fn put_approval(&mut self, action: &str, approval: &Approval) -> Result<(), Error> {
         self.approvals.insert(action.into(), approval.clone());
+        Ok(())
+    }
+
+    fn grants(&mut self) -> Result<Vec<GrantRecord>, Error> {
+        Ok(self.grants.values().cloned().collect())
+    }
+
+    fn put_grant(&mut self, id: &str, grant: Option<&GrantRecord>) -> Result<(), Error> {
+        self.grants.remove(id);
+        self.grants.extend(grant.map(|grant| (id.into(), grant.clone())));
         Ok(())
     }
 

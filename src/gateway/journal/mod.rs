@@ -22,7 +22,7 @@ use futures::channel::oneshot;
 #[cfg(feature = "postgres")]
 pub use postgres::Login;
 
-use super::lifecycle::{ActionRecord, Approval, RunRecord};
+use super::lifecycle::{ActionRecord, Approval, GrantRecord, RunRecord};
 use super::run::lock;
 use super::{Error, Reply, millis};
 
@@ -157,6 +157,8 @@ pub(super) trait Tx {
     fn put_payload(&mut self, action: &str, part: Part, text: &str) -> Result<(), Error>;
     fn approval(&mut self, action: &str) -> Result<Option<Approval>, Error>;
     fn put_approval(&mut self, action: &str, approval: &Approval) -> Result<(), Error>;
+    fn grants(&mut self) -> Result<Vec<GrantRecord>, Error>;
+    fn put_grant(&mut self, id: &str, grant: Option<&GrantRecord>) -> Result<(), Error>;
     /// A small named value: the action under a key, a rejection, a count.
     fn mark(&mut self, holder: &str, name: &str) -> Result<Option<String>, Error>;
     fn put_mark(&mut self, holder: &str, name: &str, value: Option<&str>) -> Result<(), Error>;

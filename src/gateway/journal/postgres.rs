@@ -22,7 +22,7 @@ const NOW: &str = "(extract(epoch FROM clock_timestamp()) * 1000)::bigint";
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Login {
-    /// It can make calls, reject, cancel and pause. It cannot approve, unpause or change a receipt.
+    /// It can make calls, reject, cancel, revoke and pause. It cannot approve, unpause or change a receipt.
     Agent,
     /// It can also approve and unpause.
     Approver,
@@ -47,12 +47,13 @@ impl Journal {
              GRANT USAGE ON SCHEMA agent_boundary TO {role};
              GRANT SELECT ON ALL TABLES IN SCHEMA agent_boundary TO {role};
              GRANT INSERT ON receipts, pauses TO {role};
+             GRANT DELETE ON grants TO {role};
              GRANT INSERT, UPDATE ON runs, actions, payloads TO {role};
              GRANT INSERT, UPDATE, DELETE ON marks, owners TO {role};"
         );
         if login == Login::Approver {
             statements += &format!(
-                "GRANT INSERT, UPDATE ON approvals TO {role}; GRANT DELETE ON pauses TO {role}"
+                "GRANT INSERT, UPDATE ON approvals, grants TO {role}; GRANT DELETE ON pauses TO {role}"
             );
         }
         self.transact(Care::Synced, move |tx| tx.administer(&statements))
@@ -285,13 +286,13 @@ impl Database for Postgres {
         Some(period.saturating_sub(self.renewed?.elapsed()))
     }
 
-    fn administer(&mut self, statements: &str) -> Option<Result<(), Error>> {
+    fn administer(&mut self, statements: &str) -> Result<(), Error> {
         // Postgres only warns about a grant that its giver may not make.
         let owns = "SELECT pg_has_role(relowner, 'USAGE')::int FROM pg_class WHERE oid = 'version'::regclass";
-        Some(self.simple(owns).and_then(|owns| match *owns {
+        self.simple(owns).and_then(|owns| match *owns {
             [1] => self.simple(statements).map(drop),
             _ => Err(Error::new(ErrorKind::Refused, "only the journal's owner can grant")),
-        }))
+        })
     }
 }
 

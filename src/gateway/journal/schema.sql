@@ -20,8 +20,9 @@ CREATE TABLE payloads (action TEXT NOT NULL, part TEXT NOT NULL, body TEXT NOT N
 -- Keys, rejections and counts.
 CREATE TABLE marks (holder TEXT NOT NULL, name TEXT NOT NULL, value TEXT NOT NULL, PRIMARY KEY (holder, name)) WITHOUT ROWID;
 
--- These two are apart so that an agent's login can be kept from changing them.
+-- These three are apart so that an agent's login can be kept from changing them.
 CREATE TABLE approvals (action TEXT PRIMARY KEY, record TEXT NOT NULL) WITHOUT ROWID;
+CREATE TABLE grants (id TEXT PRIMARY KEY, record TEXT NOT NULL) WITHOUT ROWID;
 CREATE TABLE pauses (actor TEXT NOT NULL);
 
 CREATE TABLE receipts (seq INTEGER PRIMARY KEY, run TEXT NOT NULL, header TEXT NOT NULL, hash TEXT NOT NULL, body TEXT);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Open, Part, ReceiptRow, Tx};
 use crate::gateway::Error;
-use crate::gateway::lifecycle::{ActionRecord, Approval, RunRecord, decode, encode};
+use crate::gateway::lifecycle::{ActionRecord, Approval, GrantRecord, RunRecord, decode, encode};
 
 pub(super) const VERSION: i64 = 1;
 pub(super) const SCHEMA: &str = include_str!("schema.sql");
@@ -25,8 +25,8 @@ pub(super) trait Database {
         None
     }
     #[cfg(feature = "postgres")]
-    fn administer(&mut self, _statements: &str) -> Option<Result<(), Error>> {
-        None
+    fn administer(&mut self, _statements: &str) -> Result<(), Error> {
+        Err(super::no_logins())
     }
 }
 
@@ -176,6 +176,17 @@ impl Tx for SqlTx<'_> {
         self.execute(sql, &[Text(action), Text(&encode(approval)?)])
     }
 
+    fn grants(&mut self) -> Result<Vec<GrantRecord>, Error> {
+        let rows = self.database.query("SELECT record FROM grants", &[])?;
+        rows.iter().flatten().flatten().map(|record| decode(record)).collect()
+    }
+
+    fn put_grant(&mut self, id: &str, grant: Option<&GrantRecord>) -> Result<(), Error> {
+        self.execute("DELETE FROM grants WHERE id = $1", &[Text(id)])?;
+        let Some(grant) = grant else { return Ok(()) };
+        self.execute("INSERT INTO grants VALUES ($1, $2)", &[Text(id), Text(&encode(grant)?)])
+    }
+
     fn mark(&mut self, holder: &str, name: &str) -> Result<Option<String>, Error> {
         self.text(
             "SELECT value FROM marks WHERE holder = $1 AND name = $2",
@@ -246,7 +257,7 @@ impl Tx for SqlTx<'_> {
 
     #[cfg(feature = "postgres")]
     fn administer(&mut self, statements: &str) -> Result<(), Error> {
-        self.database.administer(statements).unwrap_or_else(|| Err(super::no_logins()))
+        self.database.administer(statements)
     }
 }
 

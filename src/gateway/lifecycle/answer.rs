@@ -73,7 +73,9 @@ impl Lifecycle<'_> {
                 format!("it is {}, not pending", action.state),
             );
         }
-        if seen.call.exact() != action.exact || seen.action.asks != action.asks {
+        if (&seen.call.exact(), &seen.action.asks, &seen.action.needs)
+            != (&action.exact, &action.asks, &action.needs)
+        {
             return self.turn_down(
                 &action,
                 &approver.name,
@@ -188,7 +190,12 @@ impl Lifecycle<'_> {
         self.run_receipt(if paused { "paused" } else { "unpaused" }, "", Note::signed(by))
     }
 
-    fn turn_down(&mut self, action: &ActionRecord, actor: &str, why: String) -> Answered {
+    pub(super) fn turn_down<T>(
+        &mut self,
+        action: &ActionRecord,
+        actor: &str,
+        why: String,
+    ) -> Result<Result<T, Error>, Error> {
         self.receipt("refused", action, Note::by(actor, why.clone()))?;
         Ok(Err(Error::new(ErrorKind::Refused, format!("action {}: {why}", action.id))))
     }

@@ -72,6 +72,11 @@ impl Lifecycle<'_> {
         self.append(header, Body { digest: Some(action.digest.clone()), args, ..Body::new(reason) })
     }
 
+    /// An action's arguments as its receipts show them.
+    pub(super) fn masked_args(&mut self, action: &ActionRecord) -> Result<String, Error> {
+        mask(&self.effective(action)?.args, &action.secret, &mut Vec::new())
+    }
+
     /// A receipt about a run, or with an empty name about the whole journal.
     pub(super) fn run_receipt(&mut self, event: &str, run: &str, note: Note) -> Result<(), Error> {
         let header =

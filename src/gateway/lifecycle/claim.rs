@@ -3,10 +3,15 @@
 use std::sync::Arc;
 
 use super::records::{Claim, KeyKind};
-use super::{ActionRecord, Lifecycle, Note, RunRecord, State, Stored, Submission, Why, stopped};
+use super::{
+    ActionRecord, Lifecycle, Need, Note, RunRecord, State, Stored, Submission, Why, stopped,
+};
 use crate::gateway::journal::{Open, Part};
 use crate::gateway::judge::Judged;
 use crate::gateway::{Barrier, Error, Stopped, StoppedKind, millis};
+use crate::harness::boundary::About;
+
+pub(super) const UNKNOWN_OUTCOME: &str = "unknown-outcome";
 
 /// What the caller is to do next.
 #[derive(Debug)]
@@ -166,10 +171,21 @@ impl Lifecycle<'_> {
         if let Some(why) = self.forbidden(run, judged)?.or(moved).or(rekeyed) {
             return self.enter(action, State::Denied, Note::why(why));
         }
+        let doubt = if judged.asks_after_unknown { self.doubt(action)? } else { None };
         let was_asked = |ask: &&Why| action.asks.iter().any(|asked| asked.rule == ask.rule);
-        let new_asks: Vec<_> = judged.asks.iter().filter(|ask| !was_asked(ask)).cloned().collect();
+        let new_asks: Vec<_> =
+            doubt.iter().chain(&judged.asks).filter(|ask| !was_asked(ask)).cloned().collect();
+        let doubt = doubt.map(|ask| Need { rule: ask.rule, about: About::ThisCall });
+        let known_needs = action.needs.len();
+        for need in doubt.iter().chain(&judged.needs) {
+            if !action.needs.contains(need) {
+                action.needs.push(need.clone());
+            }
+        }
         let role = judged.tool.approver.clone().or(action.approver_role.clone());
-        let changed = !new_asks.is_empty() || role != action.approver_role;
+        let changed = !new_asks.is_empty()
+            || role != action.approver_role
+            || action.needs.len() > known_needs;
         action.asks.extend(new_asks);
         action.approver_role = role;
         let Some(first) = action.asks.first().cloned() else { return Ok(()) };
@@ -180,11 +196,33 @@ impl Lifecycle<'_> {
                 && approval.approver.lacks(&action.approver_role).is_none()
                 && !approval.approver.is(&run.principal.name)
         });
+        let approved = approved || self.cover(run, action)?;
+        if action.state == State::Pending && approved && !action.grants.is_empty() {
+            return self.enter(action, State::Ready, Note::default());
+        }
         if action.state != State::Pending && !approved {
             action.expires = Some(self.now + action.expire_after);
             return self.enter(action, State::Pending, Note::why(first));
         }
         if changed { self.tx.put_action(action) } else { Ok(()) }
+    }
+
+    /// The ask that another call of this tool causes, if its outcome is unknown.
+    fn doubt(&mut self, action: &ActionRecord) -> Result<Option<Why>, Error> {
+        for listed in self.tx.open_actions(Open::Unsettled)? {
+            if (&listed.scope, &listed.tool) != (&action.scope, &action.tool)
+                || listed.id == action.id
+            {
+                continue;
+            }
+            let other = self.current(&listed.id)?;
+            if other.state == State::Unknown {
+                let (id, tool, args) = (&other.id, &other.tool, self.masked_args(&other)?);
+                let reason = format!("action {id} may already have taken effect: {tool} {args}");
+                return Ok(Some(Why::new(UNKNOWN_OUTCOME, reason)));
+            }
+        }
+        Ok(None)
     }
 
     pub(super) fn hold_if_blocked(

@@ -98,7 +98,7 @@ impl Lifecycle<'_> {
             if action.state == State::Pending && (action.id == id || own.state == State::Held) {
                 self.tx.put_action(&ActionRecord { withdrawn: true, ..action })?;
             } else if action.state == State::Held
-                && action.asks.is_empty()
+                && (action.asks.is_empty() || !action.grants.is_empty())
                 && (action.id == id || own.state == State::Pending)
             {
                 let why = format!("{}, and the wait ran out", action.why.reason);

@@ -8,9 +8,11 @@ mod finish;
 #[cfg(test)]
 mod race;
 mod records;
+mod relay;
 mod runs;
 #[cfg(test)]
 mod simulation;
+mod standing;
 mod submit;
 
 pub(super) use answer::Seen;
@@ -18,6 +20,8 @@ pub(super) use claim::{Admitted, Go, Mode, Step};
 pub(super) use finish::End;
 pub use records::State;
 pub(super) use records::{ActionRecord, Approval, RunRecord, Stored, Why, decode, encode};
+pub(super) use relay::Trail;
+pub(super) use standing::{GrantRecord, Need};
 pub(super) use submit::{Key, Submission};
 
 use super::journal::{Part, Tx};

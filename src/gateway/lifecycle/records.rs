@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::Need;
 use crate::gateway::{Barrier, Error, Principal, digest};
 use crate::harness::{Call, Decision, Objection, json};
 
@@ -170,8 +171,12 @@ pub(in crate::gateway) struct ActionRecord {
     pub reads: bool,
     pub secret: Vec<String>,
     pub approver_role: Option<String>,
-    /// Not empty once a person was asked. From then on it only runs with their approval.
+    /// Not empty once a rule has asked. From then on it only runs with an approval or under grants.
     pub asks: Vec<Why>,
+    pub needs: Vec<Need>,
+    pub project: String,
+    /// The grants that answered its asks when it was last judged.
+    pub grants: Vec<String>,
     pub why: Why,
     pub malformed: bool,
     /// How often its run had been refused this call, if that was `max_repeats` or more.

@@ -2,6 +2,7 @@
 
 use super::programs::{self, Operands, Program, lists};
 use super::words::Word;
+use crate::harness::boundary::About;
 
 pub(super) struct Command<'a> {
     pub(super) name: &'a Word,
@@ -73,6 +74,23 @@ impl<'a> Command<'a> {
 
     pub(super) fn has(&self, options: &str) -> bool {
         self.options.iter().any(|option| lists(options, &option.name))
+    }
+
+    /// The options that make it write or run something else.
+    pub(super) fn risky_options(&self) -> impl Iterator<Item = &Opt> {
+        let leading = |name: &str| {
+            self.name.program() == "git"
+                && (lists("--exec-path --config-env", name)
+                    || name == "-c" && !self.settings.is_empty())
+        };
+        let risky = move |name| lists(self.program.risky, name) || leading(name);
+        self.options.iter().filter(move |option| risky(&option.name))
+    }
+
+    /// These leading words, unless the command may do more than they suggest.
+    pub(super) fn about(&self, words: String) -> About {
+        let is_plain = self.name.is_known() && self.risky_options().next().is_none();
+        if is_plain { About::Command(words) } else { About::ThisCall }
     }
 
     /// The program's name and its subcommand, as an entry of `allow` would give them.

@@ -66,10 +66,12 @@ impl Shell<'_, '_> {
                 .options
                 .iter()
                 .all(|o| lists("-c -l -e -u -x -o --noprofile --norc --login", &o.name));
+        self.inquiry.reaches(|| command.about(command.suggested_entry()));
         if !(listed || vouched || is_plain_shell || allowed.is_some()) {
             let said = Match::new("", Decision::Ask, "the policy does not name this command");
             self.inquiry.unnamed(if name.is_known() {
-                said.adding("commands", "allow", &command.suggested_entry())
+                let entry = command.suggested_entry();
+                said.adding("commands", "allow", &entry).about(command.about(entry))
             } else {
                 said
             });
@@ -116,8 +118,11 @@ impl Shell<'_, '_> {
             for entry in entries.iter().filter(|entry| entry.describes(command)) {
                 let verb =
                     if decision == Decision::Ask { "needs a person" } else { "may not be run" };
+                let words = [command.name].into_iter().chain(&entry.words);
+                let words: Vec<_> = words.map(|word| word.text.as_str()).collect();
                 let said = Match::new(rule, decision, format!("`{}` {verb}", entry.written))
-                    .at(entry.line);
+                    .at(entry.line)
+                    .about(command.about(words.join(" ")));
                 self.inquiry
                     .note(said.fix(format!("remove {} from {rule}", excerpt(&entry.written))));
                 any = true;
@@ -161,17 +166,7 @@ impl Shell<'_, '_> {
 
     fn risky_options(&mut self, command: &Command) {
         let allow = &self.inquiry.policy.commands.allow;
-        let is_git = command.name.program() == "git";
-        let leading = |name: &str| {
-            is_git
-                && (lists("--exec-path --config-env", name)
-                    || name == "-c" && !command.settings.is_empty())
-        };
-        for option in command
-            .options
-            .iter()
-            .filter(|option| lists(command.program.risky, &option.name) || leading(&option.name))
-        {
+        for option in command.risky_options() {
             if !allow.iter().any(|entry| entry.names(&option.name, command)) {
                 let said = Match::new(
                     "",

@@ -24,6 +24,7 @@ mod approvals;
 mod delegation;
 mod example;
 mod fences;
+mod grants;
 mod minted;
 mod postgres;
 mod processes;

@@ -46,9 +46,12 @@ fn an_agents_login_cannot_approve_by_any_route() {
 
     assert_eq!(as_agent.approve(&yes, "boss").wait().unwrap_err().kind(), ErrorKind::Refused);
     Journal::postgres(&agent).grant("public", Login::Approver).wait().unwrap_err();
-    for forbidden in
-        ["INSERT INTO approvals VALUES ('x', '{}')", "DELETE FROM receipts", "DELETE FROM pauses"]
-    {
+    for forbidden in [
+        "INSERT INTO approvals VALUES ('x', '{}')",
+        "INSERT INTO grants VALUES ('x', '{}')",
+        "DELETE FROM receipts",
+        "DELETE FROM pauses",
+    ] {
         assert!(psql(&agent, forbidden).unwrap_err().contains("permission denied"));
     }
     psql(&agent, "UPDATE actions SET state = 'ready'").unwrap();
