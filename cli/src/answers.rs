@@ -2,14 +2,14 @@
 
 use std::io::{self, Write};
 
-use agent_boundary::gateway::{Entry, Finding, Principal, Signed, State};
+use agent_boundary::gateway::{Entry, Finding, Principal, Signed, State, Term};
 use agent_boundary::harness::{Boundary, Call, visible};
 use anstyle::Style;
 use clap::{Args, Subcommand, ValueEnum};
 use serde_json::{Value, json};
 
 use crate::output::{terminal_safe, time};
-use crate::{Common, Failure};
+use crate::{Common, Failure, grants};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -17,7 +17,7 @@ pub(crate) enum Command {
     Pending,
     /// Let a pending call run, once, when the agent sends it again
     #[command(
-        after_help = "Examples:\n  harness approve 3fa9\n  harness approve 3fa9 --args '{\"cents\": 2000}'"
+        after_help = "Examples:\n  harness approve 3fa9\n  harness approve 3fa9 --for 1h\n  harness approve 3fa9 --args '{\"cents\": 2000}'"
     )]
     Approve {
         /// The action's id, or the start of it
@@ -25,6 +25,9 @@ pub(crate) enum Command {
         /// Run it with these arguments instead. The rules judge them again
         #[arg(long, value_name = "JSON")]
         args: Option<String>,
+        /// Also approve the tool, folder or command that `pending` shows, for the run or for a time
+        #[arg(long = "for", value_name = "run|DURATION", value_parser = grants::term, conflicts_with = "args")]
+        term: Option<Term>,
         #[command(flatten)]
         by: Person,
     },
@@ -78,23 +81,20 @@ pub(crate) struct Person {
 }
 
 impl Person {
-    fn principal(&self) -> Principal {
+    pub(crate) fn principal(&self) -> Principal {
         self.roles.iter().fold(
             self.principal.clone().map_or_else(Principal::system_user, Principal::new),
             Principal::role,
         )
     }
 
-    fn signed(&self) -> Signed {
+    pub(crate) fn signed(&self) -> Signed {
         self.principal().because(&self.reason)
     }
 }
 
 pub(crate) fn run(command: &Command, common: &Common) -> Result<bool, Failure> {
     let (desk, out) = (common.desk()?, &mut anstream::stdout());
-    let say = |out: &mut dyn Write, json: Value, text: String| {
-        writeln!(out, "{}", if common.json { terminal_safe(&json) } else { visible(&text) })
-    };
     let (id, verb) = match command {
         Command::Pending => {
             let entries = desk.pending().wait()?;
@@ -110,10 +110,17 @@ pub(crate) fn run(command: &Command, common: &Common) -> Result<bool, Failure> {
             }
             return Ok(true);
         }
-        Command::Approve { id, args, by } => {
+        Command::Approve { id, term: Some(term), by, .. } => {
+            let grant = desk.grant(&desk.find(id).wait()?, by.signed(), *term).wait()?;
+            let text = format!("Approved, and granted {}", grants::line(&grant));
+            return Ok(common.say(&grants::as_json(&grant), &text).map(|()| true)?);
+        }
+        Command::Approve { id, args, by, .. } => {
             let entry = desk.find(id).wait()?;
             match args {
-                Some(args) => desk.approve_edited(&entry, by.signed(), edit(args)?).wait()?,
+                Some(args) => {
+                    desk.approve_edited(&entry, by.signed(), edit("--args", args)?).wait()?
+                }
                 None => desk.approve(&entry, by.signed()).wait()?,
             }
             (id, "Approved")
@@ -135,7 +142,7 @@ pub(crate) fn run(command: &Command, common: &Common) -> Result<bool, Failure> {
         Command::Cancel { run, by } => {
             let too_late = desk.cancel(run, by.signed()).wait()?;
             let json = json!({"run": run, "cancelled": true, "too_late": too_late.iter().map(as_json).collect::<Value>()});
-            say(out, json, format!("Cancelled {run}."))?;
+            common.say(&json, &format!("Cancelled {run}."))?;
             for entry in too_late.iter().filter(|_| !common.json) {
                 writeln!(out, "This had already begun, and may take effect: {entry}")?;
             }
@@ -143,33 +150,30 @@ pub(crate) fn run(command: &Command, common: &Common) -> Result<bool, Failure> {
         }
         Command::Pause(by) => {
             desk.pause(by.signed()).wait()?;
-            return Ok(say(
-                out,
-                json!({"paused": true}),
-                "All writes are held until `harness unpause`.".into(),
-            )
-            .map(|()| true)?);
+            return Ok(common
+                .say(&json!({"paused": true}), "All writes are held until `harness unpause`.")
+                .map(|()| true)?);
         }
         Command::Unpause(by) => {
             desk.unpause(by.signed()).wait()?;
-            return Ok(
-                say(out, json!({"paused": false}), "Writes may go on.".into()).map(|()| true)?
-            );
+            return Ok(common
+                .say(&json!({"paused": false}), "Writes may go on.")
+                .map(|()| true)?);
         }
     };
     let entry = desk.find(id).wait()?;
-    say(out, as_json(&entry), format!("{verb} {}: {}", entry.id(), entry.call()))?;
+    common.say(&as_json(&entry), &format!("{verb} {}: {}", entry.id(), entry.call()))?;
     Ok(true)
 }
 
 /// Read as a model's arguments are, so that no key is dropped and no integer rounded.
-fn edit(text: &str) -> Result<Value, Failure> {
+pub(crate) fn edit(what: &str, text: &str) -> Result<Value, Failure> {
     match Boundary::new().admit(Call::parse("", text)) {
         Ok(_) if text.trim().is_empty() => {
-            Err(Failure::about("--args", "it is empty; write {} for no arguments"))
+            Err(Failure::about(what, "it is empty; write {} for no arguments"))
         }
         Ok(call) => Ok(call.args().clone()),
-        Err(denied) => Err(Failure::about("--args", denied.reason())),
+        Err(denied) => Err(Failure::about(what, denied.reason())),
     }
 }
 
@@ -182,7 +186,7 @@ pub(crate) fn as_json(entry: &Entry) -> Value {
     json!({
         "id": entry.id(), "run": entry.run(), "tool": entry.call().name(), "args": entry.call().args(),
         "digest": entry.digest(), "state": entry.state(), "cwd": entry.call().cwd(), "principal": entry.requester(),
-        "requested": time(entry.requested_at()), "asks": asks, "reason": entry.reason(),
+        "requested": time(entry.requested_at()), "asks": asks, "reason": entry.reason(), "links": entry.links(), "grantable": entry.grantable(),
     })
 }
 
@@ -208,5 +212,9 @@ fn describe(out: &mut impl Write, entry: &Entry) -> io::Result<()> {
     entry.asks().iter().try_for_each(|ask| {
         writeln!(out, "  {}", visible(&format!("{}: {}", ask.rule(), ask.reason())))
     })?;
-    writeln!(out, "  {dim}harness approve {id}   or   harness reject {id}{dim:#}\n")
+    writeln!(out, "  {dim}harness approve {id}   or   harness reject {id}{dim:#}")?;
+    if let Some(covers) = entry.grantable() {
+        writeln!(out, "  {dim}with --for run or --for 1h, also each later {covers}{dim:#}")?;
+    }
+    writeln!(out)
 }

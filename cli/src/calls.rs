@@ -8,8 +8,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-/// The library's limit on one call.
-const MAX_LINE_BYTES: usize = 64 << 20;
+use crate::MAX_INPUT_BYTES;
 
 pub(crate) struct Calls {
     input: BufReader<Box<dyn Read>>,
@@ -47,7 +46,7 @@ impl Calls {
     pub(crate) fn next(&mut self) -> io::Result<Option<(u64, Result<Call, String>)>> {
         while self.read_line()? {
             let text = match std::str::from_utf8(&self.line) {
-                _ if self.line.len() > MAX_LINE_BYTES => {
+                _ if self.line.len() > MAX_INPUT_BYTES => {
                     Err("the line is larger than the limit of 64 MiB")
                 }
                 _ if self.number == 1 && matches!(*self.line, [0, _, 0, ..] | [_, 0, _, 0, ..]) => {
@@ -78,7 +77,7 @@ impl Calls {
             }
             let end = buffer.iter().position(|byte| matches!(byte, b'\n' | b'\r'));
             let (text, rest) = buffer.split_at(end.unwrap_or(buffer.len()));
-            if self.line.len() <= MAX_LINE_BYTES {
+            if self.line.len() <= MAX_INPUT_BYTES {
                 self.line.extend(text);
             }
             self.after_return = rest.first() == Some(&b'\r');

@@ -2,14 +2,12 @@
 
 use std::io::{self, Write};
 
-use agent_boundary::gateway::Journal;
 use agent_boundary::harness::visible;
-use agent_boundary::policy::Loader;
 use serde_json::json;
 
 use crate::hook::Host;
 use crate::output::terminal_safe;
-use crate::{Common, Failure, install, places};
+use crate::{Common, Failure, install};
 
 pub(crate) fn run(common: &Common) -> Result<bool, Failure> {
     let mut checks =
@@ -35,23 +33,18 @@ pub(crate) fn run(common: &Common) -> Result<bool, Failure> {
 }
 
 fn policy(common: &Common) -> Result<String, Failure> {
-    common.load(Loader::default())?.gateway(Journal::memory())?;
-    Ok(install::absolute(&common.policy_file()?)?.display().to_string())
+    common.try_policy()?;
+    Ok(common.pinned_policy()?.display().to_string())
 }
 
 fn journal(common: &Common) -> Result<String, Failure> {
-    let (address, waiting) = (common.journal_address()?, common.desk()?.pending().wait()?.len());
-    // A URL may hold a password.
-    let name =
-        if places::is_url(&address) { "Postgres".into() } else { address.display().to_string() };
-    Ok(format!("{name}; waiting for a person: {waiting}"))
+    let waiting = common.desk()?.pending().wait()?.len();
+    Ok(format!("{}; waiting for a person: {waiting}", common.journal_name()?))
 }
 
 fn hook(host: Host, common: &Common) -> Result<String, Failure> {
-    let settings = common
-        .policy_file()
-        .and_then(|policy| install::settings_file(host, &install::absolute(&policy)?))
-        .ok();
+    let settings =
+        common.pinned_policy().and_then(|policy| install::settings_file(host, &policy)).ok();
     let place = match settings {
         Some(file) if install::is_installed(host, &file)? => format!("in {}", file.display()),
         _ => "not installed for this policy".into(),

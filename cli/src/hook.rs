@@ -8,13 +8,13 @@ use std::sync::mpsc;
 use std::time::Duration;
 use std::{fs, process, thread};
 
-use agent_boundary::gateway::{Barrier, Handover, Principal, StoppedKind};
+use agent_boundary::gateway::{Barrier, Handover, Principal, Request, StoppedKind};
 use agent_boundary::harness::{ToolCall, visible};
 use agent_boundary::policy::Loader;
 use clap::ValueEnum;
 use serde_json::{Value, json};
 
-use crate::{Agent, Common, Failure, install, notify, output, places};
+use crate::{Agent, Common, Failure, MAX_INPUT_BYTES, install, notify, output, places};
 
 /// What `--install` tells the host to wait.
 pub(crate) const HOST_TIMEOUT: Duration = Duration::from_secs(30);
@@ -83,30 +83,19 @@ pub(crate) fn run(options: &Options, common: &Common) -> Result<(), Failure> {
     if options.install || options.uninstall {
         return install::run(host, options.install.then_some(&options.agent), common);
     }
-    let ((send, decided), common, principal) =
-        (mpsc::channel(), common.clone(), options.agent.principal());
-    // A thread that panics or cannot start drops its sender, which blocks the call like any failure.
-    let _ = thread::Builder::new()
-        .stack_size(8 << 20)
-        .spawn(move || send.send(decide(host, &common, principal)));
-    let reason = match decided.recv_timeout(Duration::from_secs(options.deadline.into())) {
+    let (common, principal) = (common.clone(), options.agent.principal());
+    let deadline = Duration::from_secs(options.deadline.into());
+    let reason = match within(deadline, move || decide(host, &common, principal)) {
         // Saying "allow" would skip the host's own permission prompt, so nothing is said.
-        Ok(Ok(Ok(Handover::Released))) => return Ok(()),
-        Ok(Ok(Ok(Handover::Delegated(ask)))) => {
+        Ok(Handover::Released) => return Ok(()),
+        Ok(Handover::Delegated(ask)) => {
             let reason = visible(&format!("{} (rule `{}`)", ask.reason(), ask.rule()));
             if writeln!(io::stdout(), "{}", host.says("ask", &reason)).is_ok() {
                 return Ok(());
             }
             reason
         }
-        Ok(Ok(Err(refusal))) => refusal,
-        Ok(Err(failure)) => output::undecided(&failure),
-        Err(mpsc::RecvTimeoutError::Timeout) => {
-            format!("Not run: harness had no decision after {} s.", options.deadline)
-        }
-        Err(mpsc::RecvTimeoutError::Disconnected) => {
-            "Not run: harness failed while it decided this call.".into()
-        }
+        Err(refusal) => refusal,
     };
     // The host's JSON, a reason on stderr and status 2: no one of them blocks on every host.
     let _ = writeln!(io::stdout(), "{}", host.says("deny", &reason));
@@ -115,15 +104,32 @@ pub(crate) fn run(options: &Options, common: &Common) -> Result<(), Failure> {
 }
 
 /// How the call is handed to the host, or the text of its refusal.
-fn decide(
-    host: Host,
-    common: &Common,
-    principal: Principal,
-) -> Result<Result<Handover, String>, Failure> {
+type Decided = Result<Handover, String>;
+
+/// Turns every way of having no decision into a refusal.
+fn within(
+    deadline: Duration,
+    decide: impl FnOnce() -> Result<Decided, Failure> + Send + 'static,
+) -> Decided {
+    let (send, decided) = mpsc::channel();
+    // A thread that panics or cannot start drops its sender.
+    let _ = thread::Builder::new().stack_size(8 << 20).spawn(move || send.send(decide()));
+    match decided.recv_timeout(deadline) {
+        Ok(decided) => decided.map_err(output::undecided)?,
+        Err(mpsc::RecvTimeoutError::Timeout) => {
+            Err(format!("Not run: harness had no decision after {} s.", deadline.as_secs()))
+        }
+        Err(mpsc::RecvTimeoutError::Disconnected) => {
+            Err("Not run: harness failed while it decided this call.".into())
+        }
+    }
+}
+
+fn decide(host: Host, common: &Common, principal: Principal) -> Result<Decided, Failure> {
     let unreadable = |why: &dyn std::fmt::Display| Failure::about("the hook's input", why);
     let mut input = String::new();
     io::stdin()
-        .take((64 << 20) + 1)
+        .take(MAX_INPUT_BYTES as u64 + 1)
         .read_to_string(&mut input)
         .map_err(|error| unreadable(&error))?;
     // Only `harness doctor` reads the stamp, so failing to write it refuses nothing.
@@ -143,11 +149,21 @@ fn decide(
     let options = options.scope(format!("hook {}", host.name())).barrier(Barrier::PerAction);
     let run =
         notify::gateway(&policy, common.open_journal(true)?)?.open(options, principal).wait()?;
+    let request = match call.name().starts_with("mcp_") {
+        true => Request::new(call).relayed(text("tool_use_id")),
+        false => Request::new(call),
+    };
     // Only Claude Code asks its person when told to: Codex would run the tool.
-    Ok(run.release(call, host == Host::Claude).wait().map_err(|stopped| {
+    Ok(run.release(request, host == Host::Claude).wait().map_err(|stopped| {
         match (stopped.kind(), stopped.action()) {
             (StoppedKind::Pending, Some(id)) => output::awaiting_approval(&stopped, id),
             _ => stopped.to_string(),
         }
     }))
+}
+
+#[test]
+fn a_panic_while_deciding_is_a_refusal() {
+    let decided = within(HOST_TIMEOUT, || panic!("a bug"));
+    assert_eq!(decided, Err("Not run: harness failed while it decided this call.".into()));
 }

@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use agent_boundary::harness::visible;
-use agent_boundary::policy::Loader;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -24,7 +23,7 @@ enum Json {
 
 /// Installs the hook for this agent, or with none uninstalls it.
 pub(crate) fn run(host: Host, agent: Option<&Agent>, common: &Common) -> Result<(), Failure> {
-    let policy = absolute(&common.policy_file()?)?;
+    let policy = common.pinned_policy()?;
     let file = settings_file(host, &policy)?;
     let before = read(&file)?;
     let group = agent.map(|agent| group(host, &policy, agent, common)).transpose()?;
@@ -71,13 +70,9 @@ pub(crate) fn is_installed(host: Host, file: &Path) -> Result<bool, Failure> {
     Ok(merged(settings.clone(), host, None).is_some_and(|without| without != settings))
 }
 
-pub(crate) fn absolute(path: &Path) -> Result<PathBuf, Failure> {
-    std::path::absolute(path).map_err(|error| Failure::about(path, error))
-}
-
 fn group(host: Host, policy: &Path, agent: &Agent, common: &Common) -> Result<Json, Failure> {
     // A hook whose policy does not load would block every call.
-    common.load(Loader::default())?.gateway(agent_boundary::gateway::Journal::memory())?;
+    common.try_policy()?;
     let program =
         env::current_exe().map_err(|error| Failure::about("this program's path", error))?;
     let mut words: Vec<PathBuf> =
@@ -87,7 +82,7 @@ fn group(host: Host, policy: &Path, agent: &Agent, common: &Common) -> Result<Js
             let problem = "a journal's URL may hold a password, so it is not written to settings; unset it here, and set HARNESS_JOURNAL for the host";
             return Err(Failure::Input(problem.into()));
         }
-        Some(file) => words.extend(["--journal".into(), absolute(&file)?]),
+        Some(file) => words.extend(["--journal".into(), places::absolute(&file)?]),
         None => {}
     }
     words.extend(

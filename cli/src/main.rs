@@ -4,6 +4,7 @@ mod answers;
 mod calls;
 mod check;
 mod doctor;
+mod grants;
 mod hook;
 mod init;
 mod install;
@@ -12,6 +13,7 @@ mod mcp;
 mod notify;
 mod output;
 mod places;
+mod ui;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -29,6 +31,9 @@ const EXAMPLES: &str = r#"Examples:
   echo '{"name": "Bash", "args": {"command": "git push --force"}}' | harness check --explain
 
 Exit status: 0 done, or all allowed; 1 the answer is no; 2 bad usage or input."#;
+
+/// The most that one call, hook input or MCP message may have.
+const MAX_INPUT_BYTES: usize = 64 << 20;
 
 /// One policy file in front of an AI agent's tool calls.
 #[derive(Parser)]
@@ -71,6 +76,10 @@ enum Command {
     Hook(hook::Options),
     #[command(flatten)]
     Answer(answers::Command),
+    /// List the standing approvals, or revoke one
+    Grants(grants::Options),
+    /// Serve a local page on which to answer, and to read the receipts
+    Ui(ui::Options),
     /// Show the receipts, or verify their chain
     Log(log::Options),
     /// Show the policy and the journal in use, and when each hook last fired
@@ -168,6 +177,8 @@ fn run(Cli { command, common }: Cli) -> Result<bool, Failure> {
         Command::Mcp(options) => return mcp::run(options, common),
         Command::Hook(options) => hook::run(&options, &common)?,
         Command::Answer(answer) => return answers::run(&answer, &common),
+        Command::Grants(options) => grants::run(&options, &common)?,
+        Command::Ui(options) => ui::run(&options, &common)?,
         Command::Log(options) => log::run(&options, &common)?,
         Command::Doctor => return doctor::run(&common),
         Command::Init(options) => init::run(&options, &common)?,

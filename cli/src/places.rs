@@ -32,6 +32,22 @@ impl Common {
         self.named_policy().or_else(nearest).ok_or_else(none)
     }
 
+    /// The policy's path, as it holds from any folder.
+    pub(crate) fn pinned_policy(&self) -> Result<PathBuf, Failure> {
+        absolute(&self.policy_file()?)
+    }
+
+    /// Fails if a front end could not start under the policy.
+    pub(crate) fn try_policy(&self) -> Result<(), Failure> {
+        Ok(self.load(Loader::default())?.gateway(Journal::memory()).map(drop)?)
+    }
+
+    /// The journal's file. A URL may hold a password, so it is not shown.
+    pub(crate) fn journal_name(&self) -> Result<String, Failure> {
+        let address = self.journal_address()?;
+        Ok(if is_url(&address) { "Postgres".into() } else { address.display().to_string() })
+    }
+
     pub(crate) fn load(&self, mut loader: Loader) -> Result<Policy, Failure> {
         let (file, here) = (self.policy_file()?, current_folder()?);
         if is_users_own(&file) {
@@ -66,13 +82,20 @@ impl Common {
 
     /// The gateway through which a person answers. A broken policy must not keep them from saying no.
     pub(crate) fn desk(&self) -> Result<Gateway, Failure> {
-        let journal = self.open_journal(false)?;
+        Ok(self.desk_on(self.open_journal(false)?))
+    }
+
+    pub(crate) fn desk_on(&self, journal: Journal) -> Gateway {
         let under_policy = self
             .load(Loader::default())
             .ok()
             .and_then(|policy| policy.gateway(journal.clone()).ok());
-        Ok(under_policy.unwrap_or_else(|| Gateway::new(Boundary::new(), journal)))
+        under_policy.unwrap_or_else(|| Gateway::new(Boundary::new(), journal))
     }
+}
+
+pub(crate) fn absolute(path: &Path) -> Result<PathBuf, Failure> {
+    std::path::absolute(path).map_err(|error| Failure::about(path, error))
 }
 
 pub(crate) fn is_url(address: &Path) -> bool {

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::rc::Rc;
 use std::time::Duration;
 
-use agent_boundary::gateway::{self, Action, StoppedKind};
+use agent_boundary::gateway::{self, Action, Output, StoppedKind};
 use agent_boundary::harness::{Call, Decision, ToolCall};
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
@@ -102,6 +102,9 @@ pub(super) async fn guard(relay: Rc<Relay>, request: Request) {
 impl Guarded {
     async fn run(&self, request: &Rc<Request>) -> Result<(), String> {
         let turn = self.relay.order.lock().await;
+        if self.relay.guard.needs_listing(request.call.name()) {
+            self.relay.list_tools(&request.message).await;
+        }
         let Current { policy, gateway, run } =
             self.relay.guard.current().await.map_err(|failure| undecided(&failure))?;
         let principal = self.relay.guard.options.agent.principal();
@@ -115,7 +118,12 @@ impl Guarded {
             };
             return Err(format!("Dry run, nothing changed. Would {would}: {ruling}"));
         }
-        let tickets = run.submit(0, [gateway::Request::new(request.call.clone()).minted()]).await;
+        // Claude Code gives its hook the same id.
+        let call_id =
+            request.message.pointer("/params/_meta/claudecode~1toolUseId").and_then(Value::as_str);
+        let tickets = run
+            .submit(0, [gateway::Request::new(request.call.clone()).minted().relayed(call_id)])
+            .await;
         let ticket = tickets.map_err(|error| undecided(&error))?.pop().ok_or("Not run.")?;
         drop(turn);
 
@@ -143,19 +151,7 @@ impl Guarded {
                 });
             }
         };
-        let reply = |request: &Request| {
-            let stored = (output.replayed || output.edited.is_some())
-                .then(|| serde_json::from_str::<Fields>(&output.value).ok());
-            let Some(mut reply) = stored.flatten() else { return output.value.clone() };
-            reply.extend(request.message.get("id").map(|id| ("id".into(), id.clone())));
-            let content = reply
-                .get_mut("result")
-                .and_then(|result| result.get_mut("content")?.as_array_mut());
-            if let Some((content, call)) = content.zip(output.edited.as_ref()) {
-                content.insert(0, json!({"type": "text", "text": format!("A person edited this call before it ran. What ran was: {call}")}));
-            }
-            json!(reply).to_string()
-        };
+        let reply = |request: &Request| self.reply(request, &output);
         // Held so that an equal write, sent the moment this reply arrives, is seen as a new one.
         let turn = if policy.only_reads(request.call.name()) {
             None
@@ -166,6 +162,28 @@ impl Guarded {
             let _ = run.delivered(&action).await;
         }
         Ok(())
+    }
+
+    /// The server's line as it came, unless it must be cut or answers another request than it did.
+    fn reply(&self, request: &Request, output: &Output<String>) -> String {
+        let (line, notice) = (&output.value, output.notice());
+        let changed = output.replayed || notice.is_some();
+        let parsed = (changed || self.relay.guard.options.max_result.is_some())
+            .then(|| serde_json::from_str::<Fields>(line).ok());
+        let Some(mut reply) = parsed.flatten() else { return line.clone() };
+        reply.extend(request.message.get("id").map(|id| ("id".into(), id.clone())));
+        let mut cut = false;
+        if let Some(result) = reply.get_mut("result") {
+            let arguments = request.call.args().as_object().into_iter().flatten();
+            let query: Vec<_> = arguments.filter_map(|(_, value)| value.as_str()).collect();
+            cut = self.relay.cap(result, &query.join(" "));
+            if let Some((content, notice)) =
+                result.get_mut("content").and_then(Value::as_array_mut).zip(notice)
+            {
+                content.insert(0, json!({"type": "text", "text": notice}));
+            }
+        }
+        if changed || cut { json!(reply).to_string() } else { line.clone() }
     }
 
     /// Keeps the client's timer alive. Ends if it cancels before the server has the call.

@@ -9,6 +9,7 @@ use tokio::io::{AsyncWriteExt, BufReader};
 use tokio::process::{ChildStdin, ChildStdout};
 
 use super::frames::{self, Frame};
+use super::guard::claims_to_only_read;
 use super::server::Server;
 use crate::Failure;
 
@@ -101,7 +102,7 @@ fn table(tool: &Value) -> Option<(String, String)> {
             && !name.contains(['*', '?', '[', '{', '\\', '"'])
     };
     let name = tool.get("name")?.as_str().filter(|name| is_plain(name))?;
-    let reads = tool.pointer("/annotations/readOnlyHint") == Some(&true.into());
+    let reads = claims_to_only_read(tool);
     let required = tool.pointer("/inputSchema/required").and_then(Value::as_array);
     let properties = tool.pointer("/inputSchema/properties").and_then(Value::as_object);
     let named = |endings: &[&str]| {

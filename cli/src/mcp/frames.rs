@@ -5,7 +5,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Map, Value, json};
 use tokio::io::{AsyncBufRead, AsyncBufReadExt};
 
-const MAX_BYTES: usize = 64 << 20;
+use crate::MAX_INPUT_BYTES;
 
 pub(super) type Fields = Map<String, Value>;
 
@@ -34,7 +34,7 @@ pub(super) async fn next(input: &mut (impl AsyncBufRead + Unpin)) -> Option<Fram
         line.extend(text);
         let used = text.len() + usize::from(end.is_some());
         input.consume(used);
-        if line.len() > MAX_BYTES || skimmer.is_some() {
+        if line.len() > MAX_INPUT_BYTES || skimmer.is_some() {
             skimmer.get_or_insert_default().feed(&std::mem::take(&mut line));
         }
         match skimmer {

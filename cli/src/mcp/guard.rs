@@ -1,6 +1,6 @@
 //! The policy and the run that calls go through, kept up with the policy's file and the server's tools.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
@@ -11,7 +11,7 @@ use agent_boundary::policy::{Loader, Policy, Schemas};
 use serde_json::{Value, json};
 
 use super::Options;
-use crate::{Common, Failure, install, notify};
+use crate::{Common, Failure, notify};
 
 pub(super) const READ_RESOURCE: &str = "resources/read";
 
@@ -22,9 +22,20 @@ pub(super) struct Guard {
     journal: Journal,
     run: String,
     scope: String,
-    /// The server's schemas, and whether their last page has been seen.
-    schemas: RefCell<(BTreeMap<String, Value>, bool)>,
+    /// The server's own description of each tool.
+    tools: RefCell<BTreeMap<String, Value>>,
+    listing: Cell<Listing>,
     loaded: RefCell<Option<(Vec<u8>, Current)>>,
+}
+
+/// How much of the server's list of tools is known.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Listing {
+    #[default]
+    Due,
+    Whole,
+    /// The server gives none, so calls are held to no schema.
+    Withheld,
 }
 
 #[derive(Clone)]
@@ -36,14 +47,14 @@ pub(super) struct Current {
 
 impl Guard {
     pub(super) fn new(options: Options, mut common: Common) -> Result<Self, Failure> {
-        let file = install::absolute(&common.policy_file()?)?;
+        let file = common.pinned_policy()?;
         common.policy = Some(file.clone().into());
         let started = humantime::format_rfc3339_millis(SystemTime::now());
         let run = options.run.clone().unwrap_or_else(|| format!("mcp:{started}:{}", process::id()));
         let server: Vec<_> = options.server.iter().map(|word| word.to_string_lossy()).collect();
         let scope = json!([file.to_string_lossy(), server, env::current_dir()?.to_string_lossy()])
             .to_string();
-        let (schemas, loaded) = Default::default();
+        let (tools, listing, loaded) = Default::default();
         Ok(Self {
             journal: common.open_journal(true)?,
             options,
@@ -51,7 +62,8 @@ impl Guard {
             file,
             run,
             scope,
-            schemas,
+            tools,
+            listing,
             loaded,
         })
     }
@@ -67,7 +79,7 @@ impl Guard {
         let policy = self.policy()?;
         let gateway = notify::gateway(&policy, self.journal.clone())?;
         // The server's own errors are replies. An error here means that no reply came.
-        let gateway = gateway.ambiguous(|_: &String| true);
+        let gateway = gateway.ambiguous(|_: &String| true).ask_after_unknown();
         let options = policy.run_options(&self.run).scope(&self.scope);
         let options = if self.options.read_only { options.read_only() } else { options };
         let run = gateway.open(options, self.options.agent.principal()).await?;
@@ -81,30 +93,44 @@ impl Guard {
     }
 
     fn policy(&self) -> Result<Policy, Failure> {
-        let (mut schemas, whole) = self.schemas.borrow().clone();
-        schemas.insert(READ_RESOURCE.into(), true.into());
-        let tools: Value = schemas
+        let mut loader = self.loader();
+        if self.listing.get() == Listing::Whole {
+            let tools = self.tools.borrow();
+            let schema = |tool: &Value| tool.get("inputSchema").cloned().unwrap_or(true.into());
+            let schemas = tools.iter().map(|(name, tool)| (name.as_str(), schema(tool)));
+            let schemas = schemas.chain([(READ_RESOURCE, true.into())]);
+            let list = schemas.map(|(name, schema)| json!({"name": name, "inputSchema": schema}));
+            loader = loader.schemas(Schemas::from_value(&list.collect())?);
+        }
+        self.common.load(loader)
+    }
+
+    fn loader(&self) -> Loader {
+        let tools = self.tools.borrow();
+        let believed = tools
             .iter()
-            .map(|(name, schema)| json!({"name": name, "inputSchema": schema}))
-            .collect();
-        let schemas = whole.then(|| Schemas::from_value(&tools)).transpose()?;
-        self.common.load(schemas.into_iter().fold(Loader::default(), Loader::schemas))
+            .filter(|(_, tool)| self.options.trust_annotations && claims_to_only_read(tool));
+        believed.map(|(name, _)| name).fold(Loader::default(), Loader::only_reads)
     }
 
     /// Learns a page of `tools/list`, and takes out what could never be called. Returns whether it did.
     pub(super) fn listed(&self, page: &mut Value) -> bool {
-        let whole = page.get("nextCursor").is_none_or(Value::is_null);
-        let Some(tools) = page.get_mut("tools").and_then(Value::as_array_mut) else { return false };
+        let is_last = page.get("nextCursor").is_none_or(Value::is_null);
+        let Some(tools) = page.get_mut("tools").and_then(Value::as_array_mut) else {
+            self.listing_is(Listing::Withheld);
+            return false;
+        };
         let name =
             |tool: &Value| tool.get("name").and_then(Value::as_str).unwrap_or_default().to_owned();
-        for tool in tools.iter() {
+        for mut tool in tools.iter().cloned() {
             // A schema that cannot be used is the server's fault, and no reason to refuse its tool.
-            let usable =
-                tool.get("inputSchema").filter(|_| Schemas::from_value(&json!([tool])).is_ok());
-            self.schemas.borrow_mut().0.insert(name(tool), usable.cloned().unwrap_or(true.into()));
+            if Schemas::from_value(&json!([tool])).is_err() {
+                tool.as_object_mut().map(|tool| tool.remove("inputSchema"));
+            }
+            self.tools.borrow_mut().insert(name(&tool), tool);
         }
-        self.schemas_are(whole);
-        let (Ok(policy), before) = (self.common.load(Loader::default()), tools.len()) else {
+        self.listing_is(if is_last { Listing::Whole } else { Listing::Due });
+        let (Ok(policy), before) = (self.common.load(self.loader()), tools.len()) else {
             return false;
         };
         tools.retain(|tool| {
@@ -114,9 +140,25 @@ impl Guard {
         tools.len() != before
     }
 
-    /// Until the list is whole, and after the server changes it, no schema is held against a call.
-    pub(super) fn schemas_are(&self, whole: bool) {
-        self.schemas.borrow_mut().1 = whole;
+    /// Whether the server must be asked for its list before this tool's call can be judged.
+    pub(super) fn needs_listing(&self, tool: &str) -> bool {
+        // A server may add a tool without saying so.
+        let is_new = || !self.tools.borrow().contains_key(tool);
+        let listing = self.listing.get();
+        tool != READ_RESOURCE && (listing == Listing::Due || listing == Listing::Whole && is_new())
+    }
+
+    pub(super) fn forget_tools(&self) {
+        self.tools.take();
+        self.listing_is(Listing::Due);
+    }
+
+    pub(super) fn listing_is(&self, listing: Listing) {
+        self.listing.set(listing);
         self.loaded.take();
     }
+}
+
+pub(super) fn claims_to_only_read(tool: &Value) -> bool {
+    tool.pointer("/annotations/readOnlyHint") == Some(&true.into())
 }

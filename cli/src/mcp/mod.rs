@@ -2,6 +2,7 @@
 //! else passes unchanged in both directions.
 
 mod call;
+mod cap;
 pub(crate) mod draft;
 mod frames;
 mod guard;
@@ -43,6 +44,12 @@ pub(crate) struct Options {
     /// Say what each write would do, and send only reads to the server
     #[arg(long)]
     dry_run: bool,
+    /// Believe the server when it marks a tool as read-only
+    #[arg(long)]
+    trust_annotations: bool,
+    /// Cut a longer result down to this many words, and say so in it
+    #[arg(long, value_name = "WORDS", value_parser = clap::value_parser!(u32).range(20..))]
+    max_result: Option<u32>,
     #[command(flatten)]
     agent: Agent,
     /// The server's command

@@ -1,21 +1,25 @@
 //! Routes each message: a call to the gateway, its reply back to that call, and all else straight on.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, HashSet};
 use std::io::{self, Write};
 use std::rc::Rc;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 use tokio::io::AsyncBufRead;
 use tokio::sync::{Mutex, mpsc, oneshot, watch};
+use tokio::time::timeout;
 
 use super::Outgoing;
 use super::call::{self, Request};
+use super::cap;
 use super::frames::{self, Fields, Frame};
-use super::guard::{Guard, READ_RESOURCE};
+use super::guard::{Guard, Listing, READ_RESOURCE};
 
 const INVALID_REQUEST: i32 = -32600;
 const INTERNAL_ERROR: i32 = -32603;
+const LISTING_PATIENCE: Duration = Duration::from_secs(5);
 
 /// A message from the server, or why it cannot be used.
 pub(super) type Reply = Result<(String, Fields), String>;
@@ -37,6 +41,7 @@ pub(super) struct Relay {
     /// Requests about a task: its id, and whether any reply is its end.
     task_requests: RefCell<HashMap<String, (String, bool)>>,
     listings: RefCell<HashSet<String>>,
+    own_requests: Cell<u64>,
 }
 
 impl Relay {
@@ -58,6 +63,7 @@ impl Relay {
             tasks,
             task_requests,
             listings,
+            own_requests: Cell::new(0),
         }
     }
 
@@ -144,7 +150,7 @@ impl Relay {
                 .get("method")
                 .is_some_and(|method| method == "notifications/tools/list_changed")
             {
-                self.guard.schemas_are(false);
+                self.guard.forget_tools();
             }
             let id = fields.get("id").filter(|_| !fields.contains_key("method")).cloned();
             let key = id.as_ref().map(Value::to_string).unwrap_or_default();
@@ -171,12 +177,22 @@ impl Relay {
     /// Learns from a reply that is not a call's, and returns the line to pass on.
     fn observe(&self, key: &str, line: String, mut fields: Fields) -> String {
         if self.listings.borrow_mut().remove(key)
-            && fields.get_mut("result").is_some_and(|page| self.guard.listed(page))
+            && self.guard.listed(fields.get_mut("result").unwrap_or(&mut Value::Null))
         {
             return json!(fields).to_string();
         }
-        if let Some((task, is_result)) = self.task_requests.borrow_mut().remove(key)
-            && let Some(result) = fields.get("result")
+        let Some((task, is_result)) = self.task_requests.borrow_mut().remove(key) else {
+            return line;
+        };
+        let output = fields
+            .get_mut("result")
+            .and_then(|result| if is_result { Some(result) } else { result.get_mut("result") });
+        let line = if output.is_some_and(|output| self.cap(output, "")) {
+            json!(fields).to_string()
+        } else {
+            line
+        };
+        if let Some(result) = fields.get("result")
             && (is_result
                 || result.get("status").is_some_and(|status| {
                     ["completed", "failed", "cancelled"].iter().any(|end| status == end)
@@ -186,6 +202,43 @@ impl Relay {
             let _ = caller.send(Ok((line.clone(), fields)));
         }
         line
+    }
+
+    /// Holds a tool's result to `--max-result`. Returns whether it was cut.
+    pub(super) fn cap(&self, result: &mut Value, query: &str) -> bool {
+        self.guard.options.max_result.is_some_and(|words| cap::fit(result, words as usize, query))
+    }
+
+    /// Asks the server for its tools, for a client that calls from a list which it has kept.
+    pub(super) async fn list_tools(&self, call: &Value) {
+        // The stateless revision wants the client's version and capabilities in each request.
+        let meta = call.pointer("/params/_meta").and_then(Value::as_object).into_iter().flatten();
+        let meta = meta.filter(|(key, _)| key.starts_with("io.modelcontextprotocol/"));
+        let meta: Fields = meta.map(|(key, value)| (key.clone(), value.clone())).collect();
+        let mut params =
+            Fields::from_iter((!meta.is_empty()).then(|| ("_meta".into(), meta.into())));
+        let pages = async {
+            loop {
+                let id = json!(format!(
+                    "harness-{}",
+                    self.own_requests.replace(self.own_requests.get() + 1)
+                ));
+                let (caller, reply) = oneshot::channel();
+                self.replies.borrow_mut().insert(id.to_string(), caller);
+                let request =
+                    json!({"jsonrpc": "2.0", "id": id, "method": "tools/list", "params": params});
+                self.tell_server(request.to_string()).await.then_some(())?;
+                let mut page = reply.await.ok()?.ok()?.1.remove("result")?;
+                self.guard.listed(&mut page);
+                match page.get("nextCursor").filter(|cursor| !cursor.is_null()) {
+                    Some(cursor) => params.insert("cursor".into(), cursor.clone()),
+                    None => return Some(()),
+                };
+            }
+        };
+        if !matches!(timeout(LISTING_PATIENCE, pages).await, Ok(Some(()))) {
+            self.guard.listing_is(Listing::Withheld);
+        }
     }
 
     /// The receiver hears once the line has been written.

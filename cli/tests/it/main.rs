@@ -10,8 +10,10 @@
 
 mod answers;
 mod check;
+mod grants;
 mod hook;
 mod mcp;
+mod ui;
 
 use std::fs;
 use std::io::Write;

@@ -21,7 +21,17 @@ struct Proxy {
 }
 
 impl Proxy {
+    /// In front of a server that lists no tools.
     fn start(project: &Project, options: &[&str]) -> Self {
+        let mut proxy = Self::unlisted(project, options);
+        proxy.send(json!({"id": 0, "method": "tools/list"}));
+        proxy.server_gets();
+        proxy.reply(json!({"id": 0, "error": {"code": -32601}}));
+        proxy.client_gets();
+        proxy
+    }
+
+    fn unlisted(project: &Project, options: &[&str]) -> Self {
         let pipes = ["project/requests", "project/replies"].map(|name| project.at(name));
         pipes.iter().for_each(|pipe| _ = std::fs::remove_file(pipe));
         assert!(Command::new("mkfifo").args(&pipes).status().unwrap().success());
@@ -216,6 +226,12 @@ fn a_write_during_which_either_side_dies_is_unknown_until_a_person_resolves_it()
         proxy.call(2, "note", json!({}));
         assert!(proxy.refusal(2).contains("Outcome unknown"));
         let (id, state) = waiting(&project);
+        proxy.call(4, "note", json!({"in": "other words"}));
+        proxy.is_quiet();
+        let reworded = project.run(&["pending", "--json"], "").answers().pop().unwrap();
+        assert!(reworded["asks"][0]["reason"].as_str().unwrap().contains(&id), "{reworded}");
+        project.run(&["approve", reworded["id"].as_str().unwrap()], "");
+        proxy.serves(4);
         assert_eq!(
             (state.as_str(), project.run(&["resolve", &id, "absent"], "").code),
             ("unknown", 0)
@@ -371,4 +387,99 @@ fn a_task_stays_open_until_the_server_reports_its_end() {
     drop(proxy);
     let unknown = project.run(&["pending", "--json"], "").answers();
     assert_eq!(unknown.iter().map(|entry| &entry["args"]["task"]).collect::<Vec<_>>(), ["b"]);
+}
+
+#[test]
+fn a_client_that_never_lists_is_still_held_to_the_schemas_and_annotations_need_the_opt_in() {
+    let project = Project::new(Some(POLICY));
+    let reads = |name| json!({"name": name, "annotations": {"readOnlyHint": true}, "inputSchema": {"required": ["q"]}});
+    for trusted in [false, true] {
+        let options = ["--wait", "0", "--trust-annotations"];
+        let mut proxy = Proxy::unlisted(&project, &options[..2 + usize::from(trusted)]);
+        let meta =
+            json!({"io.modelcontextprotocol/protocolVersion": "2026-07-28", "progressToken": 1});
+        proxy.send(
+            json!({"id": 1, "method": "tools/call", "params": {"name": "find", "_meta": meta}}),
+        );
+        for (page, cursor) in [
+            (json!({"tools": [reads("drop")], "nextCursor": "2"}), Value::Null),
+            (json!({"tools": [reads("find")]}), json!("2")),
+        ] {
+            let listing = proxy.server_gets();
+            assert_eq!(
+                [&listing["params"]["_meta"], &listing["params"]["cursor"]],
+                [&json!({"io.modelcontextprotocol/protocolVersion": "2026-07-28"}), &cursor]
+            );
+            proxy.reply(json!({"id": listing["id"], "result": page}));
+        }
+        assert!(proxy.refusal(1).contains("required"));
+        proxy.call(2, "drop", json!({"q": 1}));
+        assert!(proxy.refusal(2).contains("denied"));
+        proxy.call(3, "find", json!({"q": trusted}));
+        if trusted { _ = proxy.serves(3) } else { assert!(proxy.refusal(3).contains("pending")) }
+    }
+}
+
+#[test]
+fn a_capped_result_keeps_its_shape_and_the_line_that_was_asked_for() {
+    let project = Project::new(Some(POLICY));
+    let mut proxy = Proxy::start(&project, &["--max-result", "100"]);
+    proxy.is_quiet();
+    let log: String = (0..5000).map(|n| format!("line{n} is like the others\n")).collect();
+    let image = json!({"type": "image", "mimeType": "image/png", "data": "A".repeat(50_000)});
+    let mut content = vec![json!({"type": "text", "text": log}), image.clone()];
+    let structured =
+        json!({"log": log, "rows": vec![json!({"n": 1}); 900], "kind": "log", "image": image});
+    for id in [1, 2] {
+        proxy.call(id, "look", json!({"for": "line2500"}));
+        proxy.server_gets();
+        proxy.reply(json!({"id": id, "result": {"content": content, "structuredContent": structured, "later": 1}}));
+        let result = proxy.client_gets()["result"].take();
+        let texts =
+            result["content"].as_array().unwrap().iter().filter_map(|block| block["text"].as_str());
+        let text = texts.collect::<Vec<_>>().join(" ");
+        assert!(
+            text.split_whitespace().count() < 120
+                && text.contains("line2500")
+                && text.ends_with("ask for less]"),
+            "{text}"
+        );
+        let kept = &result["structuredContent"];
+        assert!(
+            kept["log"].as_str().unwrap().len() < 600
+                && kept["rows"].as_array().unwrap().len() < 100
+        );
+        assert_eq!(
+            [&result["content"][1], &kept["image"], &kept["kind"], &result["later"]],
+            [&image, &image, &json!("log"), &json!(1)]
+        );
+        content.extend(vec![json!({"type": "text", "text": "one of many"}); 500]);
+    }
+}
+
+#[test]
+fn a_yes_at_the_hook_counts_here_once_and_a_prompt_that_nobody_answered_does_not() {
+    let project = Project::new(Some(POLICY));
+    let mut proxy = Proxy::start(&project, &["--wait", "0"]);
+    let hook = |host: &str, cents: u32| {
+        let input = json!({"session_id": "s", "tool_use_id": "t1", "tool_name": "mcp__bank__pay", "tool_input": {"cents": cents}});
+        project.run(&["hook", host], input.to_string())
+    };
+    hook("codex", 1).block("codex");
+    project.run(&["approve", &waiting(&project).0], "");
+    assert!(hook("codex", 1).is_silent_pass());
+    for (id, tool, cents) in [(1, "pay", 2), (2, "refund", 1)] {
+        proxy.call(id, tool, json!({"cents": cents}));
+        assert!(proxy.refusal(id).contains("pending"));
+    }
+    proxy.call(3, "pay", json!({"cents": 1}));
+    proxy.serves(3);
+    proxy.call(4, "pay", json!({"cents": 1}));
+    assert!(proxy.refusal(4).contains("pending"));
+
+    for (id, call_id) in [(5, Value::Null), (6, json!("t2")), (7, json!("t1"))] {
+        assert!(hook("claude", id).out.contains("\"ask\""));
+        proxy.send(json!({"id": id, "method": "tools/call", "params": {"name": "pay", "arguments": {"cents": id}, "_meta": {"claudecode/toolUseId": call_id}}}));
+        if id == 7 { _ = proxy.serves(id) } else { assert!(proxy.refusal(id).contains("pending")) }
+    }
 }

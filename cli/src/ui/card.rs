@@ -1,0 +1,82 @@
+//! Actions and receipts as the page shows them. Every value is text, with hidden characters marked.
+
+use agent_boundary::gateway::{Entry, Receipt};
+use agent_boundary::harness::visible;
+use serde_json::{Value, json};
+
+use super::diff;
+use crate::output::escaped;
+
+/// A line of the inbox.
+pub(super) fn heading(entry: &Entry) -> Value {
+    json!({
+        "id": entry.id(), "revision": entry.revision(), "state": entry.state(),
+        "tool": visible(entry.call().name()), "gist": gist(entry.call().args()),
+        "run": visible(entry.run()), "at": entry.requested_at(),
+    })
+}
+
+/// All that a person needs in order to answer.
+pub(super) fn whole(entry: &Entry) -> Value {
+    let (call, asks) = (entry.call(), entry.asks());
+    let mut arguments: Vec<_> = call
+        .args()
+        .as_object()
+        .into_iter()
+        .flatten()
+        .map(|(name, value)| {
+            (
+                name,
+                value.as_str().map_or_else(|| format!("{value:#}"), Into::into),
+                value.is_string(),
+            )
+        })
+        .collect();
+    // The long ones come last, so that they push no other out of sight.
+    arguments.sort_by_key(|(_, text, _)| text.contains('\n') || text.len() > 200);
+    let argument = |(name, text, is_text): (&String, String, bool)| json!({"name": visible(name), "value": marked(&text), "is_text": is_text, "lines": text.lines().count()});
+    let editable: Vec<_> =
+        format!("{:#}", call.args()).lines().map(|line| escaped(line.into())).collect();
+    json!({
+        "heading": heading(entry), "digest": entry.digest(), "requester": visible(entry.requester()),
+        "cwd": call.cwd().map(|cwd| visible(&cwd.to_string_lossy())), "reason": visible(entry.reason()),
+        "asks": asks.iter().map(|ask| [visible(ask.rule()), visible(ask.reason())]).collect::<Vec<_>>(),
+        "links": entry.links().iter().map(|(link, to)| [visible(link), visible(to)]).collect::<Vec<_>>(),
+        "arguments": arguments.into_iter().map(argument).collect::<Value>(),
+        "editable": editable.join("\n"), "grantable": entry.grantable(), "diff": diff::of(call),
+    })
+}
+
+pub(super) fn receipt(receipt: &Receipt) -> Value {
+    let text = |text: &Option<String>| text.as_deref().map(visible);
+    json!({
+        "seq": receipt.seq, "at": receipt.at, "event": receipt.event, "action": receipt.action,
+        "tool": text(&receipt.tool), "actor": text(&receipt.actor), "rule": text(&receipt.rule),
+        "reason": visible(&receipt.reason), "gist": receipt.args.as_ref().map(gist),
+    })
+}
+
+/// Plain text and spelled-out characters by turns, so that the page can set the second kind apart.
+pub(super) fn marked(text: &str) -> Vec<String> {
+    let (mut parts, mut plain) = (Vec::new(), String::new());
+    for c in text.chars() {
+        let is_plain = matches!(c, '\n' | '\t' | ' '..='~');
+        match (!is_plain)
+            .then(|| visible(c.encode_utf8(&mut [0; 4])))
+            .filter(|shown| !shown.starts_with(c))
+        {
+            Some(spelled) => parts.extend([std::mem::take(&mut plain), spelled]),
+            None => plain.push(c),
+        }
+    }
+    parts.push(plain);
+    parts
+}
+
+/// The start of the arguments, with the one that says most in front.
+fn gist(args: &Value) -> String {
+    let telling =
+        ["command", "path", "file_path", "url"].iter().find_map(|key| args.get(key)?.as_str());
+    let text = telling.map_or_else(|| args.to_string(), Into::into);
+    visible(&if text.chars().count() > 200 { format!("{text:.199}…") } else { text })
+}

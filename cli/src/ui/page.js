@@ -1,0 +1,336 @@
+// Everything from the journal enters the page as a text node, through `make`. Nothing is parsed as markup.
+
+const POLL_MS = 700;
+// A key or a click that was meant for the last card must not answer the one that took its place.
+const SETTLE_MS = 500;
+const MAX_DIFF_LINES = 3000;
+const MAX_TIMELINE = 500;
+
+const token = new URLSearchParams(location.search).get("token");
+const byId = (id) => document.getElementById(id);
+const chosen = {};
+let view = "inbox";
+let state = null;
+let drawn = {};
+let timeline = null;
+
+function make(tag, attributes = {}, ...children) {
+  const [name, ...classes] = tag.split(".");
+  const element = document.createElement(name);
+  element.classList.add(...classes);
+  for (const [key, value] of Object.entries(attributes)) {
+    if (typeof value === "function") element.addEventListener(key, value);
+    else element.setAttribute(key, value);
+  }
+  for (const child of children.flat(Infinity)) if (child) element.append(child);
+  return element;
+}
+
+async function ask(path, body) {
+  const headers = { Authorization: `Bearer ${token}`, "Content-Type": "application/json" };
+  const response = await fetch(`/api/${path}`, { headers, method: body ? "POST" : "GET", body: JSON.stringify(body) });
+  if (!response.ok) throw new Error(await response.text());
+  return response.json();
+}
+
+const count = (n, noun) => `${n.toLocaleString()} ${noun}${n === 1 ? "" : "s"}`;
+const marked = (parts) => parts.map((part, at) => (at % 2 ? make("mark", { title: "A hidden character" }, part) : part));
+const clock = (at) => make("time", { title: new Date(at).toLocaleString() }, new Date(at).toLocaleTimeString());
+
+function age(at) {
+  const minutes = Math.floor((Date.now() - at) / 60000);
+  if (minutes < 1) return "now";
+  if (minutes < 60) return `${minutes} min`;
+  return minutes < 2880 ? `${Math.floor(minutes / 60)} h` : `${Math.floor(minutes / 1440)} d`;
+}
+
+function pill(event) {
+  const tones = {
+    good: "succeeded released approved granted covered replayed found_committed",
+    waits: "pending held delegated",
+    bad: "denied rejected unknown errored conflict refused expired cancelled timed_out run_cancelled",
+  };
+  const tone = Object.keys(tones).find((tone) => tones[tone].split(" ").includes(event));
+  return make(tone ? `span.pill.${tone}` : "span.pill", {}, event.replaceAll("_", " "));
+}
+
+function button(tag, label, key, click) {
+  const attributes = { type: "button", click, ...(key && { "data-key": key }) };
+  return make(tag, attributes, label, key && [" ", make("kbd", {}, key)]);
+}
+
+// Answers
+
+/** Puts these controls under the detail. */
+function offer(...controls) {
+  const form = make("form", { submit: (event) => event.preventDefault() }, make("p", { role: "alert" }), controls);
+  byId("detail").querySelector("form")?.remove();
+  byId("detail").append(form);
+  form.querySelector("input, textarea")?.focus();
+}
+
+function say(text) {
+  const line = make("span", {}, text);
+  byId("said").replaceChildren(line);
+  setTimeout(() => line.remove(), 8000);
+}
+
+async function answer(body, done) {
+  try {
+    const { too_late } = await ask("answer", body);
+    say(done + (too_late ? ` ${count(too_late, "call")} had already begun.` : ""));
+  } catch (error) {
+    say(`Not done: ${error.message}`);
+    byId("detail").querySelector("form [role=alert]")?.replaceChildren(error.message);
+  }
+  await refresh();
+}
+
+function offerAnswers(card) {
+  const { id, revision, tool } = card.heading;
+  const give = (verb, done, more) => answer({ id, digest: card.digest, revision, verb, ...more }, `${done} ${tool}.`);
+  const back = () => button("button", "Back", "Esc", () => offerAnswers(card));
+  const edit = () => {
+    const text = make("textarea", { "aria-label": "Arguments", spellcheck: "false" }, card.editable);
+    offer(text, button("button.yes", "Approve the edit", "Ctrl+Enter", () => give("edit", "Approved an edit of", { args: text.value })), back());
+  };
+  const reject = () => {
+    const text = make("input", { "aria-label": "Reason", placeholder: "Why not? The model reads this. It may be empty." });
+    offer(text, button("button.no", "Reject", "Enter", () => give("reject", "Rejected", { reason: text.value })), back());
+  };
+  const grant = () => {
+    const terms = [["For this run", "run", "r"], ["For 15 minutes", "15m", "m"], ["For an hour", "1h", "h"], ["For a day", "24h", "d"]];
+    offer(
+      make("p", {}, "Approves this call, and each later ", make("b", {}, card.grantable), ". A deny still holds."),
+      terms.map(([label, term, key]) => button("button", label, key, () => give("grant", "Granted", { term }))),
+      back(),
+    );
+  };
+  const absent = () => offer(
+    make("p", {}, "The call may then run once more. Are you sure that the first one can no longer land?"),
+    button("button.no", "It did not happen", "y", () => give("absent", "Resolved")),
+    back(),
+  );
+  if (card.heading.state === "unknown") {
+    return offer(button("button", "It happened", "c", () => give("committed", "Resolved")), button("button", "It did not…", "n", absent));
+  }
+  offer(
+    button("button.yes", "Approve", "a", () => give("approve", "Approved")),
+    card.grantable && button("button", "Approve for…", "g", grant),
+    button("button", "Edit…", "e", edit),
+    button("button.no", "Reject…", "r", reject),
+  );
+}
+
+// Details
+
+function diff({ caption, lines }) {
+  const rest = lines.length - MAX_DIFF_LINES;
+  const shown = lines.slice(0, MAX_DIFF_LINES).map(([sign, text]) => make("div", { "data-sign": sign }, marked(text)));
+  return make("div", {}, make("h3", {}, caption, rest > 0 && ` (without its last ${count(rest, "line")})`),
+    make("pre.diff", {}, lines.length ? shown : make("div", { "data-sign": "@" }, "Nothing changes.")));
+}
+
+async function cardDetail({ id }) {
+  const card = await ask(`card?id=${id}`);
+  const { tool, run, at, state } = card.heading;
+  const argument = ({ name, value, is_text, lines }) =>
+    make("div", {}, make("h3", {}, name, lines > 1 && ` · ${count(lines, "line")}`), make(is_text ? "pre" : "pre.json", {}, marked(value)));
+  const firstLong = card.arguments.findIndex(({ lines }) => lines > 1);
+  const parts = card.arguments.map(argument);
+  if (card.diff) parts.splice(firstLong < 0 ? parts.length : firstLong, 0, diff(card.diff));
+  const reasons = state === "unknown" ? [["outcome unknown", `${card.reason}. Find out whether it took effect.`]] : card.asks;
+  const body = [
+    make("div", {}, make("div.row", {}, make("h2", {}, tool), pill(state), make("code.end", { title: card.digest }, id)),
+      make("p.faint", {}, `${card.requester} in ${run}, `, clock(at), card.cwd && `, from ${card.cwd}`)),
+    reasons.map(([rule, reason]) => make("p.why", {}, make("code", {}, rule), reason)),
+    card.links.map(([link, to]) => make("p.why", {}, `${link} is a link to ${to}`)),
+    parts.length ? parts : make("p.faint", {}, "It has no arguments."),
+  ];
+  return [body, () => offerAnswers(card)];
+}
+
+async function runDetail({ id, name, counts }) {
+  if (timeline?.id !== id) timeline = { id, after: 0, actions: new Map() };
+  const own = timeline;
+  while (own.after < counts.seq && own === timeline) {
+    const page = await ask(`timeline?id=${encodeURIComponent(id)}&after=${own.after}`);
+    if (!page.length) break;
+    for (const receipt of page.filter(({ seq }) => seq > own.after)) {
+      const key = receipt.action ?? receipt.seq;
+      own.actions.set(key, [...(own.actions.get(key) ?? []), receipt]);
+      if (own.actions.size > MAX_TIMELINE) own.actions.delete(own.actions.keys().next().value);
+      own.after = receipt.seq;
+    }
+  }
+  const step = (receipts) => {
+    const [first] = receipts;
+    const told = receipts.filter(({ event }, at) => at === receipts.length - 1 || !["requested", "ready", "claimed", "committing"].includes(event));
+    const note = ({ event, actor, rule, reason, gist }) =>
+      make("div.row", {}, pill(event), make("span.faint", {}, [actor && `by ${actor}`, rule, reason, gist].filter(Boolean).join(" · ")));
+    return make("li", {}, clock(first.at), make("div", {}, first.tool && make("div.row", {}, make("b", {}, first.tool), make("code", {}, first.gist)), told.map(note)));
+  };
+  const body = [
+    make("div", {}, make("h2", {}, name), make("p.faint", {}, `${count(counts.calls, "call")}, the latest first.`, own.actions.size === MAX_TIMELINE && " `harness log` has the earlier ones.")),
+    make("ol.timeline", {}, [...own.actions.values()].reverse().map(step)),
+  ];
+  const start = () => offer(button("button.no", "Cancel this run…", "x", confirm));
+  const confirm = () => offer(
+    make("p", {}, "No call of this run will ever go through again."),
+    button("button.no", "Cancel it for good", "y", () => answer({ verb: "cancel", run: id }, `Cancelled ${name}.`)),
+    button("button", "Back", "Esc", start),
+  );
+  return [body, counts.cancelled ? null : start];
+}
+
+function ruleDetail({ id, denials }) {
+  const example = ({ at, tool, reason, run }) =>
+    make("li", {}, clock(at), make("div", {}, make("div.row", {}, make("b", {}, tool), make("span.faint", {}, run)), reason));
+  return [[
+    make("div", {}, make("h2", {}, id), make("p.faint", {}, `${count(denials.count, "denial")}, the latest first. If these are ordinary work, \`harness check --explain\` says what to change.`)),
+    make("ol.timeline", {}, denials.latest.map(example)),
+  ]];
+}
+
+function grantDetail({ id, covers, run, until, approver }) {
+  const body = make("div", {}, make("h2", {}, covers),
+    make("p.faint", {}, `By ${approver}, `, run && `for the run ${run}, `, `until ${new Date(until).toLocaleString()}.`));
+  return [body, () => offer(button("button.no", "Revoke", "x", () => answer({ verb: "revoke", id }, "Revoked.")))];
+}
+
+// Views
+
+const views = {
+  inbox: {
+    label: "Inbox",
+    items: () => state.waiting,
+    badge: "span.pill.waits",
+    empty: ["Nothing waits for you.", "A call that needs a person shows up here as soon as it is made."],
+    row: ({ tool, state, gist, run, at }) => [
+      make("span.row", {}, make("b", {}, tool), state === "unknown" && pill(state), make("time", {}, age(at))),
+      make("code", {}, gist), make("small.faint", {}, run),
+    ],
+    detail: cardDetail,
+  },
+  runs: {
+    label: "Runs",
+    items: () => state.tally.runs,
+    empty: ["No runs yet.", "Each conversation, and each start of a guarded server, is one."],
+    row: ({ name, counts }) => [
+      make("span.row", {}, make("b", {}, name), make("time", {}, age(counts.at))),
+      make("span.row", {}, make("span.faint", {}, count(counts.calls, "call")),
+        counts.refused && make("span.pill.bad", {}, `${counts.refused} refused`), counts.cancelled && pill("cancelled")),
+    ],
+    detail: runDetail,
+  },
+  denials: {
+    label: "Denials",
+    items: () => state.tally.rules,
+    empty: ["Nothing has been denied.", "Denials are counted here, rule by rule."],
+    row: ({ id, denials }) => [
+      make("span.row", {}, make("b", {}, id), make("span.end", {}, denials.count.toLocaleString())),
+      make("meter", { value: denials.count, max: state.tally.rules[0].denials.count }),
+    ],
+    detail: ruleDetail,
+  },
+  grants: {
+    label: "Grants",
+    items: () => state.grants,
+    badge: "span.pill",
+    empty: ["There are no grants.", "“Approve for…” makes one, so that you are not asked the same thing again."],
+    row: ({ covers, until }) => [make("b", {}, covers), make("small.faint", {}, `until ${new Date(until).toLocaleString()}`)],
+    detail: grantDetail,
+  },
+};
+
+/** Whether a part must be drawn anew. One that has not changed keeps its focus, scroll and typing. */
+function changed(part, content) {
+  const before = drawn[part];
+  drawn[part] = JSON.stringify(content);
+  return before !== drawn[part];
+}
+
+function show(name, id = chosen[name]) {
+  [view, chosen[name]] = [name, id];
+  draw().catch(trouble);
+  byId("list").querySelector("[aria-current=true]")?.scrollIntoView({ block: "nearest" });
+}
+
+async function draw() {
+  const { items, row, detail, empty } = views[view];
+  const item = items().find(({ id }) => id === chosen[view]) ?? items()[0];
+  const { paused_by, is_behind } = state.tally;
+  chosen[view] = item?.id;
+  document.title = state.waiting.length ? `(${state.waiting.length}) harness` : "harness";
+  byId("who").textContent = `Answering as ${state.person}`;
+  byId("journal").textContent = is_behind ? "Reading the journal…" : state.journal;
+  byId("pause").textContent = paused_by ? "Unpause" : "Pause all writes";
+  byId("banner").textContent = `${paused_by} has paused all writes.`;
+  byId("banner").hidden = !paused_by;
+  if (changed("views", [view, state.waiting.length, state.grants.length])) {
+    byId("views").replaceChildren(...Object.entries(views).map(([name, { label, items, badge }], at) =>
+      make("button", { "aria-current": name === view, "data-key": at + 1, click: () => show(name) }, label, badge && items().length && [" ", make(badge, {}, String(items().length))])));
+  }
+  if (changed("list", [view, item?.id, items(), Math.floor(Date.now() / 60000)])) {
+    byId("list").replaceChildren(...items().map((each) =>
+      make("li", {}, make("button", { "aria-current": each === item, click: () => show(view, each.id) }, row(each)))));
+  }
+  if (!changed("detail", [view, item])) return;
+  const [wanted, pane] = [drawn.detail, byId("detail")];
+  if (!item) return pane.replaceChildren(make("div.empty", {}, make("h2", {}, empty[0]), make("p.faint", {}, empty[1])));
+  const isAnother = changed("subject", [view, item.id, item.revision, item.counts?.cancelled]) || !pane.querySelector("article");
+  if (isAnother) pane.replaceChildren();
+  const [body, controls] = await detail(item);
+  if (wanted !== drawn.detail) return;
+  if (!isAnother) return pane.querySelector("article").replaceChildren(...make("div", {}, body).childNodes);
+  pane.replaceChildren(make("article", { tabindex: 0 }, body));
+  controls?.();
+  const buttons = [...pane.querySelectorAll("button")];
+  for (const each of buttons) each.disabled = true;
+  setTimeout(() => buttons.forEach((each) => (each.disabled = false)), SETTLE_MS);
+}
+
+function trouble(error) {
+  drawn = { subject: drawn.subject };
+  document.title = "(offline) harness";
+  byId("banner").textContent = `This page is not live: ${error instanceof TypeError ? "is `harness ui` still running?" : error.message}`;
+  byId("banner").hidden = false;
+}
+
+async function refresh() {
+  try {
+    state = await ask("state");
+    await draw();
+  } catch (error) {
+    trouble(error);
+  }
+}
+
+addEventListener("keydown", (event) => {
+  const typing = event.target.matches("input, textarea");
+  const key = event.key === "Escape" ? "Esc" : (event.ctrlKey || event.metaKey ? "Ctrl+" : "") + event.key;
+  if (!state || event.altKey || event.isComposing || (typing && !["Esc", "Enter", "Ctrl+Enter"].includes(key))) return;
+  if (key === "Enter" && !typing) return;
+  const step = { j: 1, k: -1 }[key];
+  const items = views[view].items();
+  const next = step && items[items.findIndex(({ id }) => id === chosen[view]) + step];
+  const control = [...document.querySelectorAll("[data-key]")].find((each) => each.dataset.key === key);
+  if (next) show(view, next.id);
+  if (control && !event.repeat) control.click();
+  if (control) event.preventDefault();
+});
+
+const root = document.documentElement.dataset;
+root.theme = localStorage.theme ?? "";
+byId("theme").addEventListener("click", () => {
+  const isDark = root.theme ? root.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  root.theme = localStorage.theme = isDark ? "light" : "dark";
+});
+byId("pause").addEventListener("click", () =>
+  state.tally.paused_by ? answer({ verb: "unpause" }, "Writes may go on.") : answer({ verb: "pause" }, "All writes are held."));
+document.addEventListener("visibilitychange", refresh);
+
+for (;;) {
+  await refresh();
+  await new Promise((resume) => setTimeout(resume, state?.tally.is_behind ? 50 : POLL_MS));
+}
