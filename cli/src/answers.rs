@@ -8,7 +8,7 @@ use anstyle::Style;
 use clap::{Args, Subcommand, ValueEnum};
 use serde_json::{Value, json};
 
-use crate::output::{terminal_safe, time};
+use crate::output::{gist, short_first, terminal_safe, time};
 use crate::{Common, Failure, grants};
 
 #[derive(Subcommand)]
@@ -162,7 +162,16 @@ pub(crate) fn run(command: &Command, common: &Common) -> Result<bool, Failure> {
         }
     };
     let entry = desk.find(id).wait()?;
-    common.say(&as_json(&entry), &format!("{verb} {}: {}", entry.id(), entry.call()))?;
+    let (id, call) = (entry.id(), entry.call());
+    let next = if entry.state() == State::Ready {
+        ". If the agent no longer waits for it, have it send the call again."
+    } else {
+        ""
+    };
+    common.say(
+        &as_json(&entry),
+        &format!("{verb} {id}: {} {}{next}", call.name(), gist(call.args())),
+    )?;
     Ok(true)
 }
 
@@ -199,7 +208,18 @@ fn describe(out: &mut impl Write, entry: &Entry) -> io::Result<()> {
         entry.state(),
         time(entry.requested_at())
     )?;
-    writeln!(out, "  {}", entry.call())?;
+    writeln!(out, "  {}", visible(entry.call().name()))?;
+    for (name, value) in short_first(entry.call().args()) {
+        let Some(text) = value.as_str().filter(|text| text.contains('\n')) else {
+            writeln!(out, "    {}", visible(&format!("{name}: {value}")))?;
+            continue;
+        };
+        writeln!(out, "    {}:", visible(name))?;
+        text.split('\n').try_for_each(|line| writeln!(out, "    │ {}", visible(line)))?;
+    }
+    for (link, to) in entry.links() {
+        writeln!(out, "  {}", visible(&format!("{link} is a link to {to}")))?;
+    }
     entry
         .call()
         .cwd()

@@ -1,5 +1,6 @@
 //! `harness doctor`: what is really on. A host can skip a hook without a word, so each shows when it fired.
 
+use std::fs;
 use std::io::{self, Write};
 
 use agent_boundary::harness::visible;
@@ -46,11 +47,17 @@ fn hook(host: Host, common: &Common) -> Result<String, Failure> {
     let settings =
         common.pinned_policy().and_then(|policy| install::settings_file(host, &policy)).ok();
     let place = match settings {
-        Some(file) if install::is_installed(host, &file)? => format!("in {}", file.display()),
+        Some(file) if install::is_installed(host, &file)? => {
+            let lack = host.missing_preset(common).map(|lack| format!(", but {lack}"));
+            format!("in {}{}", file.display(), lack.unwrap_or_default())
+        }
         _ => "not installed for this policy".into(),
     };
-    Ok(match host.stamp().and_then(|stamp| stamp.metadata().ok()?.modified().ok()) {
-        Some(fired) => format!("{place}; last fired {}", humantime::format_rfc3339_seconds(fired)),
-        None => format!("{place}; has never fired"),
-    })
+    let fired = host.stamp().and_then(|stamp| {
+        Some((stamp.metadata().ok()?.modified().ok()?, fs::read_to_string(stamp).ok()?))
+    });
+    let Some((when, policy)) = fired else { return Ok(format!("{place}; has never fired")) };
+    let is_this = common.pinned_policy().is_ok_and(|own| own == *policy);
+    let under = if is_this { String::new() } else { format!(", under another policy ({policy})") };
+    Ok(format!("{place}; last fired {}{under}", humantime::format_rfc3339_seconds(when)))
 }

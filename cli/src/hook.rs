@@ -62,9 +62,25 @@ impl Host {
         if self == Self::Gemini { "BeforeTool" } else { "PreToolUse" }
     }
 
-    /// The file whose time says when this hook last fired.
+    /// The file whose time says when this hook last fired, and whose text under which policy.
     pub(crate) fn stamp(self) -> Option<PathBuf> {
         places::state_folder().map(|folder| folder.join(format!("{}.fired", self.name())))
+    }
+
+    /// What a policy lacks if it does not know this host's tools, all of which would then just ask.
+    pub(crate) fn missing_preset(self, common: &Common) -> Option<String> {
+        let own_tool = match self {
+            Self::Claude => "Read",
+            Self::Codex => "view_image",
+            Self::Gemini => "glob",
+        };
+        let is_known = common.load(Loader::default()).ok()?.only_reads(own_tool);
+        (!is_known).then(|| {
+            format!(
+                "the policy does not describe this host's tools; add \"{}\" to its `presets`",
+                self.name()
+            )
+        })
     }
 
     /// Codex runs the tool if this has one key more.
@@ -134,7 +150,12 @@ fn decide(host: Host, common: &Common, principal: Principal) -> Result<Decided, 
         .map_err(|error| unreadable(&error))?;
     // Only `harness doctor` reads the stamp, so failing to write it refuses nothing.
     let _ = host.stamp().map(|stamp| {
-        stamp.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(stamp, ""))
+        stamp.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| {
+            fs::write(
+                stamp,
+                common.pinned_policy().unwrap_or_default().as_os_str().as_encoded_bytes(),
+            )
+        })
     });
     let (call, fields) = ToolCall::from_hook(&input).map_err(|error| unreadable(&error))?;
     let text = |key| fields.get(key).and_then(Value::as_str).filter(|text| !text.is_empty());

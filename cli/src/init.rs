@@ -42,18 +42,26 @@ enum Preset {
 }
 
 pub(crate) fn run(options: &Options, common: &Common) -> Result<(), Failure> {
-    let (paths, hosts, commands) = (
-        include_str!("starter/paths.toml"),
-        include_str!("starter/hosts.toml"),
-        include_str!("starter/commands.toml"),
-    );
-    let coding = [paths, hosts, commands];
+    let (folders, secrets) =
+        (include_str!("starter/paths.toml"), include_str!("starter/secrets.toml"));
+    let (toolchains_too, paths) =
+        ([folders, secrets].concat(), ["[paths]\nwrite = [\".\"]\n", secrets].concat());
+    let (paths, hosts, commands) =
+        (paths.as_str(), include_str!("starter/hosts.toml"), include_str!("starter/commands.toml"));
+    let coding = [toolchains_too.as_str(), hosts, commands];
     let shell = r#"{"name": "Bash", "args": {"command": "cat .env"}}"#;
     let drafted =
         (!options.server.is_empty()).then(|| draft::tables(&options.server)).transpose()?;
-    let for_a_server = [paths, hosts, drafted.as_deref().unwrap_or_default()];
+    let for_a_server = [
+        paths,
+        "[hosts]\nallow = [] # where tools with a URL may connect\n",
+        drafted.as_deref().unwrap_or_default(),
+    ];
+    let first_tool =
+        drafted.iter().flat_map(|tables| tables.lines()).find_map(|line| line.split_once(" = {"));
+    let its_call = json!({"name": first_tool.map(|(name, _)| name).filter(|name| !name.starts_with('"')).unwrap_or("some_tool"), "args": {}}).to_string();
     let (presets, parts, trial): (_, &[&str], _) = match options.preset {
-        None if drafted.is_some() => ("", &for_a_server, r#"{"name": "some_tool", "args": {}}"#),
+        None if drafted.is_some() => ("", &for_a_server, its_call.as_str()),
         None => (r#""claude", "codex", "gemini""#, &coding, shell),
         Some(Preset::Claude) => (r#""claude""#, &coding, shell),
         Some(Preset::Codex) => (r#""codex""#, &coding, shell),
@@ -81,7 +89,7 @@ pub(crate) fn run(options: &Options, common: &Common) -> Result<(), Failure> {
     created.and_then(|mut created| created.write_all(text.as_bytes())).map_err(
         |error| match error.kind() {
             io::ErrorKind::AlreadyExists if file.symlink_metadata().is_ok() => {
-                Failure::about(&file, "it is already there; edit it, or give --force to replace it")
+                Failure::about(&file, "it is already there; edit it, give --force to replace it, or --policy OTHER.toml for a second one")
             }
             _ => Failure::about(&file, error),
         },

@@ -23,7 +23,11 @@ enum Json {
 
 /// Installs the hook for this agent, or with none uninstalls it.
 pub(crate) fn run(host: Host, agent: Option<&Agent>, common: &Common) -> Result<(), Failure> {
-    let policy = common.pinned_policy()?;
+    let policy = match common.pinned_policy() {
+        // With its policy gone the hook blocks every call, which is when it must come out.
+        Err(_) if agent.is_none() => places::absolute(places::POLICY.as_ref())?,
+        policy => policy?,
+    };
     let file = settings_file(host, &policy)?;
     let before = read(&file)?;
     let group = agent.map(|agent| group(host, &policy, agent, common)).transpose()?;
@@ -36,6 +40,9 @@ pub(crate) fn run(host: Host, agent: Option<&Agent>, common: &Common) -> Result<
     let after = merged(before.clone(), host, group).ok_or_else(unexpected)?;
     if after != before {
         replace(&file, &after).map_err(|error| Failure::about(&file, error))?;
+    }
+    if let Some(lack) = agent.and_then(|_| host.missing_preset(common)) {
+        writeln!(io::stderr(), "warning: {lack}")?;
     }
     let name = file.to_string_lossy();
     let text = match (agent, host) {

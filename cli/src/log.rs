@@ -8,7 +8,7 @@ use agent_boundary::harness::visible;
 use clap::ValueEnum;
 use serde_json::json;
 
-use crate::output::{terminal_safe, time};
+use crate::output::{gist, terminal_safe, time};
 use crate::{Common, Failure};
 
 const EXAMPLES: &str = "Examples:
@@ -100,10 +100,8 @@ fn line(receipt: &Receipt) -> String {
     let parts = [
         action.as_ref().map(|id| format!("{id:.8}")),
         tool.clone(),
-        args.as_ref()
-            .map(|args| args.to_string())
-            .map(|args| if args.chars().count() > 120 { format!("{args:.119}…") } else { args }),
-        actor.as_ref().map(|actor| format!("by {actor}")),
+        args.as_ref().map(gist),
+        actor.as_ref().map(|actor| format!("(by {actor})")),
         rule.as_ref().map(|rule| format!("[{rule}]")),
         Some(reason.clone()).filter(|reason| !reason.is_empty()),
     ];

@@ -49,3 +49,25 @@ pub(crate) fn undecided(failure: impl Display) -> String {
 pub(crate) fn awaiting_approval(stopped: impl Display, action: impl Display) -> String {
     format!("{stopped} Ask the user to run `harness approve {action}`.")
 }
+
+/// The long arguments come last, so that they push no other out of sight.
+pub(crate) fn short_first(args: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    let mut arguments: Vec<_> = args.as_object().into_iter().flatten().collect();
+    let is_long = |text: String| text.contains("\\n") || text.len() > 200;
+    arguments.sort_by_cached_key(|(_, value)| is_long(value.to_string()));
+    arguments.into_iter()
+}
+
+/// The argument that says most, or the start of them all.
+pub(crate) fn gist(args: &Value) -> String {
+    let telling =
+        ["command", "path", "file_path", "url"].iter().find_map(|key| args.get(key)?.as_str());
+    let all = || {
+        short_first(args)
+            .map(|(name, value)| format!("{name}: {value}"))
+            .collect::<Vec<_>>()
+            .join(", ")
+    };
+    let text = telling.map_or_else(all, Into::into);
+    visible(&if text.chars().count() > 160 { format!("{text:.159}…") } else { text })
+}

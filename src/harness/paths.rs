@@ -169,7 +169,9 @@ impl PathAllowlist {
             return Ok(());
         }
         let kind = if access == Access::Read { "readable" } else { "writable" };
-        let listed: Vec<_> = folders().map(|folder| folder.target.to_string_lossy()).collect();
+        let usable = folders().filter(|folder| !fenced_off(folder, &at.target));
+        let mut listed: Vec<_> = usable.map(|folder| folder.target.to_string_lossy()).collect();
+        listed.dedup();
         let listed = if listed.is_empty() { "there are none".into() } else { listed.join(", ") };
         Err(Refused::new(path, &format!("leads outside the {kind} folders ({listed})")))
     }

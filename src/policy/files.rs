@@ -55,7 +55,8 @@ impl Inquiry<'_> {
             Some(folder) if at.entry == at.target => About::Writing(folder.into()),
             _ => About::ThisCall,
         };
-        if self.culprit.is_none() {
+        // Of a command, its words say what it reads.
+        if self.culprit.is_none() || touch >= Touch::Write {
             self.reaches(about);
         }
         let Err(refused) = policy.paths.permit(path, at, access) else { return };

@@ -82,8 +82,10 @@ impl<'a> Inquiry<'a> {
     }
 
     pub(super) fn note(&mut self, mut said: Match) {
-        if let Some(culprit) = &self.culprit {
-            said.reason = format!("`{culprit}`: {}", said.reason);
+        if let Some(culprit) = self.culprit.as_ref().map(|culprit| format!("`{culprit}`"))
+            && !said.reason.starts_with(&culprit)
+        {
+            said.reason = format!("{culprit}: {}", said.reason);
         }
         if !self.explaining && said.decision == Decision::Allow || self.matches.contains(&said) {
             return;

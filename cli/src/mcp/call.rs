@@ -2,8 +2,10 @@
 
 use std::cell::{Cell, RefCell};
 use std::fmt::Display;
+use std::future::poll_fn;
 use std::rc::Rc;
-use std::time::Duration;
+use std::task::Poll;
+use std::time::{Duration, Instant};
 
 use agent_boundary::gateway::{self, Action, Output, StoppedKind};
 use agent_boundary::harness::{Call, Decision, ToolCall};
@@ -19,7 +21,7 @@ use crate::output::{awaiting_approval, undecided};
 const PROGRESS_EVERY: Duration = Duration::from_secs(5);
 /// How long the reply to a cancelled call is still awaited, to learn what became of it.
 const AFTER_CANCEL: Duration = Duration::from_secs(10);
-/// Our own code for a refused resource, outside the range that JSON-RPC reserves.
+/// Our own code for a refusal that cannot be a result, outside the range that JSON-RPC reserves.
 const REFUSED: i32 = -31000;
 
 pub(super) struct Request {
@@ -59,7 +61,8 @@ impl Request {
     }
 
     fn refusal(&self, text: impl Display) -> String {
-        match &self.shape {
+        // A client that asked for a task takes any result for one.
+        match self.shape.as_ref().filter(|_| self.message.pointer("/params/task").is_none()) {
             Some(shape) => shape.error(text).to_string(),
             None => frames::error(
                 self.message.get("id").unwrap_or(&Value::Null),
@@ -89,24 +92,47 @@ struct Guarded {
     /// The request that is still to be answered. Each round of a call brings a new one.
     request: RefCell<Option<Rc<Request>>>,
     forwarded: Cell<bool>,
+    beats: Cell<u32>,
 }
 
 pub(super) async fn guard(relay: Rc<Relay>, request: Request) {
     let request = Rc::new(request);
-    let guarded = Guarded { relay, request: Some(request.clone()).into(), forwarded: false.into() };
-    if let Err(refusal) = guarded.run(&request).await {
-        guarded.answer(|request| request.refusal(refusal)).await;
+    let guarded = Guarded {
+        relay,
+        request: Some(request.clone()).into(),
+        forwarded: false.into(),
+        beats: 0.into(),
+    };
+    let until = Instant::now() + Duration::from_secs(guarded.relay.guard.options.wait.into());
+    loop {
+        match guarded.run(&request, until).await {
+            Ok(Try::Again) => {}
+            Ok(Try::Answered) => return,
+            Err(refusal) => {
+                guarded.answer(|request| request.refusal(refusal)).await;
+                return;
+            }
+        }
     }
 }
 
+enum Try {
+    Answered,
+    /// The policy changed or the client left while the call waited. Sent anew, it joins its action.
+    Again,
+}
+
 impl Guarded {
-    async fn run(&self, request: &Rc<Request>) -> Result<(), String> {
+    async fn run(&self, request: &Rc<Request>, until: Instant) -> Result<Try, String> {
         let turn = self.relay.order.lock().await;
         if self.relay.guard.needs_listing(request.call.name()) {
             self.relay.list_tools(&request.message).await;
         }
-        let Current { policy, gateway, run } =
-            self.relay.guard.current().await.map_err(|failure| undecided(&failure))?;
+        let current = self.relay.guard.current().await.map_err(|failure| undecided(&failure))?;
+        let had_left = self.relay.client_has_left.get();
+        let wait =
+            if had_left { Duration::ZERO } else { until.saturating_duration_since(Instant::now()) };
+        let (Current { policy, gateway, .. }, run) = (&current, current.run.clone().waiting(wait));
         let principal = self.relay.guard.options.agent.principal();
         if self.relay.guard.options.dry_run && !policy.only_reads(request.call.name()) {
             let ruling =
@@ -128,12 +154,20 @@ impl Guarded {
         drop(turn);
 
         let action = ticket.id().unwrap_or_default().to_owned();
+        // Polled just before each step of the ticket, so no call is judged by a policy that is gone.
+        let outdated = poll_fn(|_| {
+            let relay = &self.relay;
+            let changed =
+                || relay.client_has_left.get() != had_left || relay.guard.is_outdated(&current);
+            if !self.forwarded.get() && changed() { Poll::Ready(()) } else { Poll::Pending }
+        });
         let outcome = tokio::select! {
             biased;
             () = self.while_held(request) => {
                 let _ = gateway.cancel_action(&action, &principal).await;
                 return Err("Not run: the client cancelled it.".into());
             }
+            () = outdated => return Ok(Try::Again),
             outcome = ticket.run_async(|action| self.forward(action, request.clone())) => outcome,
         };
         let output = match outcome {
@@ -161,7 +195,7 @@ impl Guarded {
         if self.answer(reply).await && turn.is_some() {
             let _ = run.delivered(&action).await;
         }
-        Ok(())
+        Ok(Try::Answered)
     }
 
     /// The server's line as it came, unless it must be cut or answers another request than it did.
@@ -188,11 +222,10 @@ impl Guarded {
 
     /// Keeps the client's timer alive. Ends if it cancels before the server has the call.
     async fn while_held(&self, request: &Request) {
-        let mut beats = 0u32;
         while timeout(PROGRESS_EVERY, self.cancelled(&request.key)).await.is_err()
             && !self.forwarded.get()
         {
-            beats += 1;
+            let beats = self.beats.replace(self.beats.get() + 1) + 1;
             if let Some(token) = request.message.pointer("/params/_meta/progressToken") {
                 // Small steps, since progress must rise and the server's own comes after.
                 let params = json!({"progressToken": token, "progress": f64::from(beats) / 1e6, "message": "Waiting for a person: harness pending"});

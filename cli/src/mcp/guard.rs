@@ -3,7 +3,8 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::time::{Duration, SystemTime};
+use std::rc::Rc;
+use std::time::SystemTime;
 use std::{env, fs, process};
 
 use agent_boundary::gateway::{Gateway, Journal, Run};
@@ -25,7 +26,7 @@ pub(super) struct Guard {
     /// The server's own description of each tool.
     tools: RefCell<BTreeMap<String, Value>>,
     listing: Cell<Listing>,
-    loaded: RefCell<Option<(Vec<u8>, Current)>>,
+    loaded: RefCell<Option<Current>>,
 }
 
 /// How much of the server's list of tools is known.
@@ -43,6 +44,7 @@ pub(super) struct Current {
     pub(super) policy: Policy,
     pub(super) gateway: Gateway,
     pub(super) run: Run,
+    text: Rc<[u8]>,
 }
 
 impl Guard {
@@ -71,8 +73,8 @@ impl Guard {
     /// The file is compared by content, since an edit can keep both its size and its time.
     pub(super) async fn current(&self) -> Result<Current, Failure> {
         let text = fs::read(&self.file).map_err(|error| Failure::about(&self.file, error))?;
-        if let Some((_, current)) =
-            self.loaded.borrow().as_ref().filter(|(loaded, _)| *loaded == text)
+        if let Some(current) =
+            self.loaded.borrow().as_ref().filter(|current| *current.text == *text)
         {
             return Ok(current.clone());
         }
@@ -83,13 +85,13 @@ impl Guard {
         let options = policy.run_options(&self.run).scope(&self.scope);
         let options = if self.options.read_only { options.read_only() } else { options };
         let run = gateway.open(options, self.options.agent.principal()).await?;
-        let current = Current {
-            policy,
-            gateway,
-            run: run.waiting(Duration::from_secs(self.options.wait.into())),
-        };
-        self.loaded.replace(Some((text, current.clone())));
+        let current = Current { policy, gateway, run, text: text.into() };
+        self.loaded.replace(Some(current.clone()));
         Ok(current)
+    }
+
+    pub(super) fn is_outdated(&self, current: &Current) -> bool {
+        !fs::read(&self.file).is_ok_and(|text| *text == *current.text)
     }
 
     fn policy(&self) -> Result<Policy, Failure> {

@@ -86,6 +86,7 @@ async fn serve(options: Options, common: Common) -> Result<bool, Failure> {
         _ = &mut from_server => false,
     };
     if client_ended {
+        relay.client_has_left.set(true);
         let _ = timeout(GRACE, relay.calls_have_ended()).await;
         relay.close_server();
         let _ = timeout(GRACE, &mut from_server).await;

@@ -42,6 +42,7 @@ pub(super) struct Relay {
     task_requests: RefCell<HashMap<String, (String, bool)>>,
     listings: RefCell<HashSet<String>>,
     own_requests: Cell<u64>,
+    pub(super) client_has_left: Cell<bool>,
 }
 
 impl Relay {
@@ -64,6 +65,7 @@ impl Relay {
             task_requests,
             listings,
             own_requests: Cell::new(0),
+            client_has_left: Cell::new(false),
         }
     }
 
@@ -95,17 +97,14 @@ impl Relay {
         }
         let id =
             fields.get("id").filter(|id| id.is_string() || id.is_number()).map(Value::to_string);
-        let is_file = |uri: &str| {
-            uri.trim_start().get(..5).is_some_and(|start| start.eq_ignore_ascii_case("file:"))
-                || !uri.contains(':')
-        };
         match fields.get("method").and_then(Value::as_str) {
             Some(_) if id.as_ref().is_some_and(|id| self.open.borrow().contains_key(id)) => {
                 return Err("its id is in use");
             }
             Some(method)
                 if method == "tools/call"
-                    || method == READ_RESOURCE && param("uri").as_str().is_none_or(is_file) =>
+                    || method == READ_RESOURCE
+                        && param("uri").as_str().is_none_or(may_be_a_file) =>
             {
                 let request = Request::new(
                     id.ok_or("a call needs a string or a number as its id")?,
@@ -181,6 +180,14 @@ impl Relay {
         {
             return json!(fields).to_string();
         }
+        if fields
+            .get("method")
+            .and_then(Value::as_str)
+            .is_some_and(|method| method.starts_with("notifications/tasks"))
+            && let Some(task) = fields.get("params").filter(|task| has_ended(task))
+        {
+            self.end_task(&task.get("taskId").unwrap_or(&Value::Null).to_string(), &line);
+        }
         let Some((task, is_result)) = self.task_requests.borrow_mut().remove(key) else {
             return line;
         };
@@ -192,16 +199,15 @@ impl Relay {
         } else {
             line
         };
-        if let Some(result) = fields.get("result")
-            && (is_result
-                || result.get("status").is_some_and(|status| {
-                    ["completed", "failed", "cancelled"].iter().any(|end| status == end)
-                }))
-            && let Some(caller) = self.tasks.borrow_mut().remove(&task)
-        {
-            let _ = caller.send(Ok((line.clone(), fields)));
+        if is_result || fields.get("result").is_some_and(has_ended) {
+            self.end_task(&task, &line);
         }
         line
+    }
+
+    fn end_task(&self, task: &str, line: &str) {
+        let caller = self.tasks.borrow_mut().remove(task);
+        let _ = caller.map(|caller| caller.send(Ok((line.into(), Fields::new()))));
     }
 
     /// Holds a tool's result to `--max-result`. Returns whether it was cut.
@@ -274,4 +280,19 @@ impl Relay {
     pub(super) fn forget_replies(&self) {
         drop((self.replies.take(), self.rounds.take(), self.tasks.take()));
     }
+}
+
+/// URL parsers drop spaces and control characters, so only a plainly spelled scheme is believed.
+fn may_be_a_file(uri: &str) -> bool {
+    let is_plain = |scheme: &str| {
+        scheme.starts_with(|c: char| c.is_ascii_alphabetic())
+            && scheme.chars().all(|c| c.is_ascii_alphanumeric() || "+.-_".contains(c))
+    };
+    uri.split_once(':')
+        .is_none_or(|(scheme, _)| !is_plain(scheme) || scheme.eq_ignore_ascii_case("file"))
+}
+
+fn has_ended(task: &Value) -> bool {
+    task.get("status")
+        .is_some_and(|status| ["completed", "failed", "cancelled"].iter().any(|end| status == end))
 }

@@ -5,7 +5,7 @@ use agent_boundary::harness::visible;
 use serde_json::{Value, json};
 
 use super::diff;
-use crate::output::escaped;
+use crate::output::{escaped, gist, short_first};
 
 /// A line of the inbox.
 pub(super) fn heading(entry: &Entry) -> Value {
@@ -19,30 +19,19 @@ pub(super) fn heading(entry: &Entry) -> Value {
 /// All that a person needs in order to answer.
 pub(super) fn whole(entry: &Entry) -> Value {
     let (call, asks) = (entry.call(), entry.asks());
-    let mut arguments: Vec<_> = call
-        .args()
-        .as_object()
-        .into_iter()
-        .flatten()
-        .map(|(name, value)| {
-            (
-                name,
-                value.as_str().map_or_else(|| format!("{value:#}"), Into::into),
-                value.is_string(),
-            )
-        })
-        .collect();
-    // The long ones come last, so that they push no other out of sight.
-    arguments.sort_by_key(|(_, text, _)| text.contains('\n') || text.len() > 200);
-    let argument = |(name, text, is_text): (&String, String, bool)| json!({"name": visible(name), "value": marked(&text), "is_text": is_text, "lines": text.lines().count()});
+    let argument = |(name, value): (&String, &Value)| {
+        let text = value.as_str().map_or_else(|| format!("{value:#}"), Into::into);
+        let (name, is_text, lines) = (visible(name), value.is_string(), text.lines().count());
+        json!({"name": name, "value": marked(&text), "is_text": is_text, "lines": lines})
+    };
     let editable: Vec<_> =
         format!("{:#}", call.args()).lines().map(|line| escaped(line.into())).collect();
     json!({
-        "heading": heading(entry), "digest": entry.digest(), "requester": visible(entry.requester()),
+        "heading": heading(entry), "digest": entry.digest(), "scope": visible(entry.scope()), "requester": visible(entry.requester()),
         "cwd": call.cwd().map(|cwd| visible(&cwd.to_string_lossy())), "reason": visible(entry.reason()),
         "asks": asks.iter().map(|ask| [visible(ask.rule()), visible(ask.reason())]).collect::<Vec<_>>(),
         "links": entry.links().iter().map(|(link, to)| [visible(link), visible(to)]).collect::<Vec<_>>(),
-        "arguments": arguments.into_iter().map(argument).collect::<Value>(),
+        "arguments": short_first(call.args()).map(argument).collect::<Value>(),
         "editable": editable.join("\n"), "grantable": entry.grantable(), "diff": diff::of(call),
     })
 }
@@ -71,12 +60,4 @@ pub(super) fn marked(text: &str) -> Vec<String> {
     }
     parts.push(plain);
     parts
-}
-
-/// The start of the arguments, with the one that says most in front.
-fn gist(args: &Value) -> String {
-    let telling =
-        ["command", "path", "file_path", "url"].iter().find_map(|key| args.get(key)?.as_str());
-    let text = telling.map_or_else(|| args.to_string(), Into::into);
-    visible(&if text.chars().count() > 200 { format!("{text:.199}…") } else { text })
 }

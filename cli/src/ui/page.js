@@ -88,7 +88,7 @@ async function answer(body, done) {
 
 function offerAnswers(card) {
   const { id, revision, tool } = card.heading;
-  const give = (verb, done, more) => answer({ id, digest: card.digest, revision, verb, ...more }, `${done} ${tool}.`);
+  const give = (verb, done, more) => answer({ id, digest: card.digest, revision, verb, ...more }, `${done} ${tool}.` + (/^(Approved|Granted)/.test(done) ? " If the agent no longer waits, have it try again." : ""));
   const back = () => button("button", "Back", "Esc", () => offerAnswers(card));
   const edit = () => {
     const text = make("textarea", { "aria-label": "Arguments", spellcheck: "false" }, card.editable);
@@ -99,7 +99,7 @@ function offerAnswers(card) {
     offer(text, button("button.no", "Reject", "Enter", () => give("reject", "Rejected", { reason: text.value })), back());
   };
   const grant = () => {
-    const terms = [["For this run", "run", "r"], ["For 15 minutes", "15m", "m"], ["For an hour", "1h", "h"], ["For a day", "24h", "d"]];
+    const terms = [["For this run", "run", "u"], ["For 15 minutes", "15m", "m"], ["For an hour", "1h", "h"], ["For a day", "24h", "d"]];
     offer(
       make("p", {}, "Approves this call, and each later ", make("b", {}, card.grantable), ". A deny still holds."),
       terms.map(([label, term, key]) => button("button", label, key, () => give("grant", "Granted", { term }))),
@@ -142,7 +142,7 @@ async function cardDetail({ id }) {
   const reasons = state === "unknown" ? [["outcome unknown", `${card.reason}. Find out whether it took effect.`]] : card.asks;
   const body = [
     make("div", {}, make("div.row", {}, make("h2", {}, tool), pill(state), make("code.end", { title: card.digest }, id)),
-      make("p.faint", {}, `${card.requester} in ${run}, `, clock(at), card.cwd && `, from ${card.cwd}`)),
+      make("p.faint", { title: card.scope }, `${card.requester} in ${run}, `, clock(at), card.cwd && `, from ${card.cwd}`)),
     reasons.map(([rule, reason]) => make("p.why", {}, make("code", {}, rule), reason)),
     card.links.map(([link, to]) => make("p.why", {}, `${link} is a link to ${to}`)),
     parts.length ? parts : make("p.faint", {}, "It has no arguments."),

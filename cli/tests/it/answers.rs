@@ -58,7 +58,9 @@ fn a_pause_holds_writes_and_a_cancel_ends_one_conversation() {
     let project = Project::new(Some(POLICY));
     project.run(&["pause"], "");
     assert!(project.hook("claude", "ls").block("claude").contains("paused"));
+    assert!(project.hook("claude", "make").block("claude").contains("paused"));
     project.run(&["unpause"], "");
+    assert!(project.hook("claude", "make").out.contains("\"ask\""));
     assert!(project.hook("claude", "ls").is_silent_pass());
     assert_eq!(
         [["cancel", "claude:s1"], ["cancel", "mistyped"]].map(|args| project.run(&args, "").code),

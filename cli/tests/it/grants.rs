@@ -28,7 +28,7 @@ impl Project {
 #[test]
 fn a_command_grant_covers_its_leading_words_and_nothing_beside_them() {
     let crowd = (0..25).map(|n| format!("git push o{n};")).collect::<String>() + "rm a";
-    let cases: [(&str, &[&str], &[&str]); 4] = [
+    let cases: [(&str, &[&str], &[&str]); 6] = [
         (
             "git push origin a",
             &["git push", "cat a && git push origin b"],
@@ -43,6 +43,12 @@ fn a_command_grant_covers_its_leading_words_and_nothing_beside_them() {
                 &crowd,
             ],
         ),
+        (
+            "sudo cat a",
+            &["sudo cat b"],
+            &["sudo rm a", "sudo -s <<< 'git push -f'", "cat a | sudo -i"],
+        ),
+        ("kubectl -n dev get pods", &["kubectl -n dev get pods"], &["kubectl -n prod delete ns x"]),
         ("make test", &["make test -j2"], &["makepkg", "make test > /etc/x", "make test .env"]),
         (
             "cat /etc/hosts",
@@ -78,7 +84,7 @@ fn a_tool_that_always_asks_is_granted_for_the_folder_or_the_command_that_was_sho
     let sh = |line: &str| project.passes("sh", json!({"line": line}));
     assert!(!sh("cat a"));
     project.grant("1h");
-    assert_eq!(["cat b", "cat a; cp a b", "> a"].map(sh), [true, false, false]);
+    assert_eq!(["cat b", "cat a; cp a b", "cat a > b"].map(sh), [true, false, false]);
 }
 
 #[test]

@@ -173,6 +173,10 @@ fn installing_keeps_all_else_works_from_anywhere_and_can_be_undone() {
         assert!(doctor().contains("json; last fired"), "{}", doctor());
 
         assert_eq!((change("--uninstall"), settings().as_str()), (0, theirs));
+        project.write("project/harness.toml", "version = 1");
+        assert!(project.run(&["hook", host, "--install"], "").err.contains("`presets`"));
+        fs::remove_file(project.at("project/harness.toml")).unwrap();
+        assert_eq!(project.run(&["hook", host, "--uninstall"], "").code, 0);
         for strange in ["{ // a comment\n}", "{\"hooks\": []}"] {
             project.write(&file, strange);
             assert_eq!((change("--install"), settings().as_str()), (2, strange));

@@ -133,6 +133,9 @@ fn all_else_passes_unchanged_and_a_refused_call_never_reaches_the_server() {
         format!(r#"{{"id":2,{drop},"method":"ping"}}"#),
         format!(r#"{{"id":2,"method":"ping",{}}}"#, drop.replace("method", "Method")),
         json!({"id": 2, "method": "resources/read", "params": {"uri": format!("file://{}", project.at("project/.env").display())}}).to_string(),
+        json!({"id": 2, "method": "resources/read", "params": {"uri": "fi\tle:///etc/passwd"}}).to_string(),
+        json!({"id": 2, "method": "resources/read", "params": {"uri": "\u{1}file:///etc/passwd"}}).to_string(),
+        json!({"id": 2, "method": "tools/call", "params": {"name": "drop", "task": {}}}).to_string(),
     ] {
         proxy.send(hidden);
         assert!(proxy.client_gets()["error"].is_object());
@@ -468,7 +471,7 @@ fn a_yes_at_the_hook_counts_here_once_and_a_prompt_that_nobody_answered_does_not
     hook("codex", 1).block("codex");
     project.run(&["approve", &waiting(&project).0], "");
     assert!(hook("codex", 1).is_silent_pass());
-    for (id, tool, cents) in [(1, "pay", 2), (2, "refund", 1)] {
+    for (id, tool, cents) in [(1, "pay", 2), (2, "refund", 1), (8, "ay", 1)] {
         proxy.call(id, tool, json!({"cents": cents}));
         assert!(proxy.refusal(id).contains("pending"));
     }
@@ -482,4 +485,56 @@ fn a_yes_at_the_hook_counts_here_once_and_a_prompt_that_nobody_answered_does_not
         proxy.send(json!({"id": id, "method": "tools/call", "params": {"name": "pay", "arguments": {"cents": id}, "_meta": {"claudecode/toolUseId": call_id}}}));
         if id == 7 { _ = proxy.serves(id) } else { assert!(proxy.refusal(id).contains("pending")) }
     }
+}
+
+#[test]
+fn a_call_that_waits_is_judged_by_the_policy_as_it_is_when_it_goes_on() {
+    let project = Project::new(Some(POLICY));
+    let mut proxy = Proxy::start(&project, &[]);
+    proxy.call(1, "pay", json!({}));
+    proxy.call(2, "note", json!({}));
+    proxy.is_quiet();
+    project.write("project/next.toml", POLICY.replace("note = {}", "note.decision = 'deny'"));
+    std::fs::rename(project.at("project/next.toml"), project.at("project/harness.toml")).unwrap();
+    assert!(proxy.refusal(2).contains("denied"));
+    project.run(&["approve", &waiting(&project).0], "");
+    proxy.serves(1);
+
+    proxy.call(3, "pay", json!({}));
+    proxy.is_quiet();
+    proxy.process.stdin.take();
+    assert!(proxy.refusal(3).contains("pending"), "a client that has left waits for nothing");
+}
+
+#[test]
+fn half_an_emoji_is_relayed_and_a_task_also_ends_by_an_error_or_a_notification() {
+    let project = Project::new(Some(POLICY));
+    let mut proxy = Proxy::start(&project, &[]);
+    proxy.call(1, "note", json!({}));
+    proxy.server_gets();
+    let cut =
+        r#"{"id":1,"result":{"content":[{"type":"text","text":"\\ud83d \ud83d\ude00 \ud83d"}]}}"#;
+    proxy.reply(cut);
+    assert_eq!(proxy.to_client.next().unwrap().unwrap(), cut);
+    for (id, end) in [
+        (2, json!({"id": "r2", "error": {"code": -32603}})),
+        (
+            3,
+            json!({"method": "notifications/tasks/status", "params": {"taskId": 3, "status": "failed"}}),
+        ),
+    ] {
+        proxy.call(id, "note", json!({"n": id}));
+        proxy.server_gets();
+        proxy.reply(json!({"id": id, "result": {"task": {"taskId": id}}}));
+        proxy.client_gets();
+        proxy.send(
+            json!({"id": format!("r{id}"), "method": "tasks/result", "params": {"taskId": id}}),
+        );
+        proxy.server_gets();
+        proxy.reply(&end);
+        assert_eq!(proxy.client_gets(), end);
+    }
+    proxy.is_quiet();
+    drop(proxy);
+    assert_eq!(project.run(&["pending", "--json"], "").out, "");
 }

@@ -92,7 +92,10 @@ impl Lifecycle<'_> {
             if action.edited && action.state.is_unclaimed() {
                 let reason = format!("a person wants this call instead: {}", judged.call);
                 self.enter(&mut action, State::Denied, Note::why(Why::new("approver", reason)))?;
-            } else if action.state == State::Pending && may_delegate {
+            } else if action.state == State::Pending
+                && may_delegate
+                && !self.hold_if_blocked(&run, &mut action)?
+            {
                 let ask = action.asks.first().cloned();
                 self.enter(
                     &mut action,

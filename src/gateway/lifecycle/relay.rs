@@ -79,5 +79,6 @@ fn name(action: &ActionRecord, trail: &Trail) -> String {
 /// Hosts put the server's name in front of a tool's, and replace punctuation.
 fn is_prefixed(at_the_host: &str, tool: &str) -> bool {
     let plain = |name: &str| name.replace(|c: char| !c.is_alphanumeric(), "_");
-    plain(at_the_host).ends_with(&format!("_{}", plain(tool)))
+    let separator = if at_the_host.starts_with("mcp__") { "__" } else { "_" };
+    plain(at_the_host).ends_with(&format!("{separator}{}", plain(tool)))
 }

@@ -144,7 +144,7 @@ impl Lifecycle<'_> {
         for grant in used {
             if !action.grants.contains(&grant.id) {
                 action.grants.push(grant.id.clone());
-                let note = Note::by(&grant.approver.name, format!("by the grant {}", grant.id));
+                let note = Note::by(&grant.approver.name, format!("under the grant {}", grant.id));
                 self.receipt("covered", action, note)?;
                 self.tx.put_action(action)?;
             }

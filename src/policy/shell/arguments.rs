@@ -89,8 +89,33 @@ impl<'a> Command<'a> {
 
     /// These leading words, unless the command may do more than they suggest.
     pub(super) fn about(&self, words: String) -> About {
-        let is_plain = self.name.is_known() && self.risky_options().next().is_none();
+        let opens_a_shell = match self.name.program() {
+            "sudo" | "doas" => self.has("-i -s --login --shell"),
+            name => lists("su runuser pkexec", name),
+        };
+        let is_plain =
+            self.name.is_known() && !opens_a_shell && self.risky_options().next().is_none();
         if is_plain { About::Command(words) } else { About::ThisCall }
+    }
+
+    /// Its name and subcommand, or all its words if an option may stand in front of a subcommand.
+    pub(super) fn about_its_start(&self) -> About {
+        if !(self.branches()
+            && self
+                .narrow
+                .first()
+                .is_some_and(|first| first.text.starts_with('-') || !first.is_known()))
+        {
+            return self.about(self.suggested_entry());
+        }
+        let words: Vec<_> =
+            [&self.name].into_iter().chain(&self.narrow).map(|word| &*word.text).collect();
+        let are_plain = self.narrow.iter().all(|word| word.is_known() && !word.text.contains(' '));
+        if are_plain { self.about(words.join(" ")) } else { About::ThisCall }
+    }
+
+    fn branches(&self) -> bool {
+        programs::leading(self.name.program()).is_some() || self.program.operands == Operands::Use
     }
 
     /// The program's name and its subcommand, as an entry of `allow` would give them.
@@ -99,13 +124,11 @@ impl<'a> Command<'a> {
             word.text.starts_with(|c: char| c.is_ascii_lowercase())
                 && !word.text.contains(['.', '/', ' '])
         };
-        let branches = programs::leading(self.name.program()).is_some()
-            || self.program.operands == Operands::Use;
         let sources = lists("source .", &self.name.text);
         let subcommand = self
             .narrow
             .first()
-            .filter(|first| first.is_known() && (sources || branches && word(first)));
+            .filter(|first| first.is_known() && (sources || self.branches() && word(first)));
         subcommand.map_or_else(
             || self.name.text.clone(),
             |subcommand| format!("{} {subcommand}", self.name),

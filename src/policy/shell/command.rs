@@ -66,12 +66,12 @@ impl Shell<'_, '_> {
                 .options
                 .iter()
                 .all(|o| lists("-c -l -e -u -x -o --noprofile --norc --login", &o.name));
-        self.inquiry.reaches(|| command.about(command.suggested_entry()));
+        self.inquiry.reaches(|| command.about_its_start());
         if !(listed || vouched || is_plain_shell || allowed.is_some()) {
             let said = Match::new("", Decision::Ask, "the policy does not name this command");
             self.inquiry.unnamed(if name.is_known() {
-                let entry = command.suggested_entry();
-                said.adding("commands", "allow", &entry).about(command.about(entry))
+                said.adding("commands", "allow", &command.suggested_entry())
+                    .about(command.about_its_start())
             } else {
                 said
             });
