@@ -10,6 +10,10 @@ pub mod harness;
 pub mod policy;
 #[cfg(all(feature = "policy", feature = "gateway"))]
 mod policy_gateway;
+#[cfg(all(feature = "policy", feature = "sandbox"))]
+mod policy_sandbox;
+#[cfg(feature = "sandbox")]
+pub mod sandbox;
 #[cfg(feature = "tokens")]
 pub mod tokens;
 
@@ -23,5 +27,6 @@ pub mod tokens;
 #[doc = include_str!("../docs/gateway.md")]
 #[doc = include_str!("../docs/journals.md")]
 #[doc = include_str!("../docs/policy.md")]
+#[doc = include_str!("../docs/sandbox.md")]
 #[doc = include_str!("../tests/must_not_compile.md")]
 struct Manual;

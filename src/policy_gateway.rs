@@ -1,7 +1,5 @@
 //! A gateway from a policy file. It lies above both, since neither knows of the other.
 
-use std::time::Duration;
-
 use crate::gateway::{Barrier, Gateway, Journal, RunOptions, Tool};
 use crate::policy::file::{Holds, Names, OnError, Table};
 use crate::policy::{Policy, PolicyError};
@@ -34,9 +32,7 @@ impl Policy {
         if let Some(calls) = &file.limits.calls {
             options = options.max_calls(calls.value.get());
         }
-        if let Some(seconds) = &file.limits.seconds {
-            options = options.timeout(Duration::from_secs(seconds.value.get()));
-        }
+        options = self.time_limit().into_iter().fold(options, RunOptions::timeout);
         match file.approvals.barrier {
             Some(Holds::PerAction) => options.barrier(Barrier::PerAction),
             Some(Holds::RunWide) | None => options,

@@ -48,7 +48,8 @@ pub(crate) fn run(options: &Options, common: &Common) -> Result<(), Failure> {
         ([folders, secrets].concat(), ["[paths]\nwrite = [\".\"]\n", secrets].concat());
     let (paths, hosts, commands) =
         (paths.as_str(), include_str!("starter/hosts.toml"), include_str!("starter/commands.toml"));
-    let coding = [toolchains_too.as_str(), hosts, commands];
+    let sandbox = include_str!("starter/sandbox.toml");
+    let coding = [toolchains_too.as_str(), hosts, commands, sandbox];
     let shell = r#"{"name": "Bash", "args": {"command": "cat .env"}}"#;
     let drafted =
         (!options.server.is_empty()).then(|| draft::tables(&options.server)).transpose()?;
@@ -56,6 +57,7 @@ pub(crate) fn run(options: &Options, common: &Common) -> Result<(), Failure> {
         paths,
         "[hosts]\nallow = [] # where tools with a URL may connect\n",
         drafted.as_deref().unwrap_or_default(),
+        sandbox,
     ];
     let first_tool =
         drafted.iter().flat_map(|tables| tables.lines()).find_map(|line| line.split_once(" = {"));
@@ -68,15 +70,19 @@ pub(crate) fn run(options: &Options, common: &Common) -> Result<(), Failure> {
         Some(Preset::Gemini) => {
             (r#""gemini""#, &coding, r#"{"name": "read_file", "args": {"file_path": ".env"}}"#)
         }
-        Some(Preset::Filesystem) => {
-            (r#""filesystem""#, &[paths], r#"{"name": "read_text_file", "args": {"path": ".env"}}"#)
-        }
+        Some(Preset::Filesystem) => (
+            r#""filesystem""#,
+            &[paths, sandbox],
+            r#"{"name": "read_text_file", "args": {"path": ".env"}}"#,
+        ),
         Some(Preset::Git) => {
-            (r#""git""#, &[paths], r#"{"name": "git_status", "args": {"repo_path": "/"}}"#)
+            (r#""git""#, &[paths, sandbox], r#"{"name": "git_status", "args": {"repo_path": "/"}}"#)
         }
-        Some(Preset::Fetch) => {
-            (r#""fetch""#, &[hosts], r#"{"name": "fetch", "args": {"url": "https://example.com"}}"#)
-        }
+        Some(Preset::Fetch) => (
+            r#""fetch""#,
+            &[hosts, sandbox],
+            r#"{"name": "fetch", "args": {"url": "https://example.com"}}"#,
+        ),
     };
     let text = include_str!("starter/head.toml").replace("PRESETS", presets)
         + &parts.iter().map(|part| format!("\n{part}")).collect::<String>();

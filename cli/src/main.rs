@@ -3,7 +3,9 @@
 mod answers;
 mod calls;
 mod check;
+mod confined;
 mod doctor;
+mod exec;
 mod grants;
 mod hook;
 mod init;
@@ -72,6 +74,8 @@ enum Command {
     Check(check::Options),
     /// Guard an MCP server, as a proxy on stdio
     Mcp(mcp::Options),
+    /// Run a command in a sandbox that holds it to the policy's paths and hosts
+    Exec(exec::Options),
     /// Guard a coding agent, as its pre-tool hook
     Hook(hook::Options),
     #[command(flatten)]
@@ -156,8 +160,18 @@ impl Failure {
 }
 
 fn main() -> ExitCode {
-    let (status, message) = match run(Cli::parse()) {
-        Ok(yes) => return ExitCode::from(u8::from(!yes)),
+    let cli = Cli::try_parse().unwrap_or_else(|error| {
+        let meant = Cli::command().ignore_errors(true).try_get_matches();
+        if error.use_stderr() && meant.is_ok_and(|meant| meant.subcommand_name() == Some("exec")) {
+            let _ = error.print();
+            std::process::exit(exec::OWN_FAILURE.into());
+        }
+        error.exit()
+    });
+    // The lower ones could be the command's own.
+    let own_failure = matches!(cli.command, Command::Exec(_)).then_some(exec::OWN_FAILURE);
+    let (status, message) = match run(cli) {
+        Ok(status) => return ExitCode::from(status),
         // The status of a program that SIGPIPE ended: nothing is claimed about the rest.
         Err(Failure::Output(error)) if error.kind() == io::ErrorKind::BrokenPipe => {
             return ExitCode::from(141);
@@ -167,20 +181,22 @@ fn main() -> ExitCode {
         Err(failure) => (2, format!("error: {failure}\n")),
     };
     let _ = anstream::stderr().write_all(message.as_bytes());
-    ExitCode::from(status)
+    ExitCode::from(own_failure.unwrap_or(status))
 }
 
-/// Whether the answer is yes.
-fn run(Cli { command, common }: Cli) -> Result<bool, Failure> {
+/// Returns the status to exit with.
+fn run(Cli { command, common }: Cli) -> Result<u8, Failure> {
+    let status = |is_yes: bool| u8::from(!is_yes);
     match command {
-        Command::Check(options) => return check::run(&options, &common),
-        Command::Mcp(options) => return mcp::run(options, common),
+        Command::Exec(options) => return exec::run(&options, &common),
+        Command::Check(options) => return check::run(&options, &common).map(status),
+        Command::Mcp(options) => return mcp::run(options, common).map(status),
         Command::Hook(options) => hook::run(&options, &common)?,
-        Command::Answer(answer) => return answers::run(&answer, &common),
+        Command::Answer(answer) => return answers::run(&answer, &common).map(status),
         Command::Grants(options) => grants::run(&options, &common)?,
         Command::Ui(options) => ui::run(&options, &common)?,
         Command::Log(options) => log::run(&options, &common)?,
-        Command::Doctor => return doctor::run(&common),
+        Command::Doctor => return doctor::run(&common).map(status),
         Command::Init(options) => init::run(&options, &common)?,
         Command::Schema => writeln!(io::stdout(), "{:#}", Policy::json_schema())?,
         Command::Completions { shell } => {
@@ -190,7 +206,12 @@ fn run(Cli { command, common }: Cli) -> Result<bool, Failure> {
             io::stdout().write_all(&script)?;
         }
     }
-    Ok(true)
+    Ok(0)
+}
+
+fn new_run_name(front_end: &str) -> String {
+    let started = humantime::format_rfc3339_millis(std::time::SystemTime::now());
+    format!("{front_end}:{started}:{}", std::process::id())
 }
 
 fn pointed_at(error: &PolicyError) -> String {

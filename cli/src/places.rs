@@ -118,7 +118,7 @@ fn usual_journal() -> Option<PathBuf> {
     state_folder().map(|folder| folder.join("journal.db"))
 }
 
-fn current_folder() -> Result<PathBuf, Failure> {
+pub(crate) fn current_folder() -> Result<PathBuf, Failure> {
     env::current_dir().map_err(|error| Failure::about("the current folder", error))
 }
 

@@ -58,6 +58,25 @@ impl HostAllowlist {
         }
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    /// Whether an entry other than `*` covers this host and port.
+    pub(crate) fn names(&self, host: &str, port: u16) -> bool {
+        let covers = |entry: &Entry| {
+            !matches!(entry, Entry::Any) && entry.covers(without_last_dot(host), port)
+        };
+        self.entries.iter().any(covers)
+    }
+
+    pub(crate) fn exact_entries(&self) -> impl Iterator<Item = (&str, Option<u16>)> {
+        self.entries.iter().filter_map(|entry| match entry {
+            Entry::Exact(host, port) => Some((host.as_str(), *port)),
+            _ => None,
+        })
+    }
+
     pub(crate) fn check(
         &self,
         call: &Call,

@@ -8,7 +8,7 @@ use super::argument::InvalidEntry;
 use super::path_walk::{expand_home, locate};
 
 #[derive(Clone, Debug)]
-pub(super) struct DenyPattern {
+pub(crate) struct DenyPattern {
     pub(super) written: String,
     scope: Scope,
     folders_only: bool,
@@ -69,6 +69,25 @@ impl DenyPattern {
             from_root.clone_from(in_base);
         }
         Ok(this)
+    }
+
+    /// The paths that it names outright, or else the folders below which its wildcards apply.
+    pub(crate) fn starts(&self, with_wildcards: bool) -> impl Iterator<Item = &Path> {
+        let starts = match &self.scope {
+            Scope::Below(starts, glob) if glob.is_some() == with_wildcards => starts.as_slice(),
+            _ => &[],
+        };
+        starts.iter().map(PathBuf::as_path)
+    }
+
+    /// A glob that the last name of each of its matches fits, unless it names its paths outright.
+    pub(crate) fn last_name(&self) -> Option<&str> {
+        let (Scope::Anywhere(glob) | Scope::Below(_, Some(glob))) = &self.scope else {
+            return None;
+        };
+        let (folders, name) =
+            glob.glob().glob().rsplit_once('/').unwrap_or(("", glob.glob().glob()));
+        Some(if folders.contains(['{', '[', '\\']) { "*" } else { name })
     }
 
     /// Whether the pattern names this resolved path, or a folder that it lies in.

@@ -30,12 +30,15 @@ pub enum Access {
 #[derive(Clone, Debug)]
 pub struct PathAllowlist {
     base: PathBuf,
-    real_base: PathBuf,
+    pub(crate) real_base: PathBuf,
     home: Option<PathBuf>,
-    folders: Vec<(Location, Access)>,
+    pub(crate) folders: Vec<(Location, Access)>,
+    /// The positions of those that stand for scratch space, of which a process gets its own.
+    pub(crate) scratch: Vec<usize>,
     /// An allowed folder, and a part of it that it does not cover.
     pub(crate) exceptions: Vec<(PathBuf, PathBuf)>,
-    denied: Vec<DenyPattern>,
+    pub(crate) denied: Vec<DenyPattern>,
+    pub(crate) read_only: Vec<DenyPattern>,
     arguments: Vec<(String, (Argument, Access))>,
 }
 
@@ -45,14 +48,16 @@ impl PathAllowlist {
         let invalid = |error| InvalidEntry::new(base.as_ref().display(), error);
         let base = std::path::absolute(&base).map_err(invalid)?;
         let real_base = locate(&base).map_err(invalid)?.target;
-        let (folders, exceptions, denied, arguments) = Default::default();
+        let (folders, scratch, exceptions, denied, read_only, arguments) = Default::default();
         Ok(Self {
             base,
             real_base,
             home: std::env::home_dir(),
             folders,
+            scratch,
             exceptions,
             denied,
+            read_only,
             arguments,
         })
     }
@@ -78,6 +83,12 @@ impl PathAllowlist {
     /// allowed folder; one with a slash starts from the base, from `~` or from the root.
     pub fn deny(mut self, pattern: &str) -> Result<Self, InvalidEntry> {
         self.denied.push(DenyPattern::new(pattern, &self.real_base, self.home.as_deref())?);
+        Ok(self)
+    }
+
+    /// As [`deny`](Self::deny), for what may still be read.
+    pub fn read_only(mut self, pattern: &str) -> Result<Self, InvalidEntry> {
+        self.read_only.push(DenyPattern::new(pattern, &self.real_base, self.home.as_deref())?);
         Ok(self)
     }
 
@@ -158,6 +169,12 @@ impl PathAllowlist {
         if let Some(pattern) = self.denying(at) {
             return Err(Refused::new(path, &format!("matches the denied pattern `{pattern}`")));
         }
+        if let Some(pattern) = (access == Access::Write).then(|| self.keeping(at)).flatten() {
+            return Err(Refused::new(
+                path,
+                &format!("may only be read, by the pattern `{pattern}`"),
+            ));
+        }
         let folders = || self.folders.iter().filter(|(_, most)| access <= *most).map(|(f, _)| f);
         let fenced_off = |folder: &Location, path: &Path| {
             self.exceptions.iter().any(|(of, part)| *of == folder.target && path.starts_with(part))
@@ -178,21 +195,46 @@ impl PathAllowlist {
 
     /// The pattern that denies this location, its target or a link on the way.
     pub(crate) fn denying(&self, at: &Location) -> Option<&str> {
+        self.matching(&self.denied, at)
+    }
+
+    /// The same among the read-only patterns.
+    pub(crate) fn keeping(&self, at: &Location) -> Option<&str> {
+        self.matching(&self.read_only, at)
+    }
+
+    pub(crate) fn own_folders(&self) -> impl Iterator<Item = &(Location, Access)> {
+        self.folders
+            .iter()
+            .enumerate()
+            .filter(|(n, _)| !self.scratch.contains(n))
+            .map(|(_, folder)| folder)
+    }
+
+    fn matching<'a>(&self, patterns: &'a [DenyPattern], at: &Location) -> Option<&'a str> {
         let allowed = self.folders.iter().map(|(folder, _)| folder.target.as_path());
         let folders = allowed.chain([self.real_base.as_path()]);
         let paths = || at.links.iter().chain([&at.target]);
         let denies = |deny: &&DenyPattern| paths().any(|path| deny.covers(path, folders.clone()));
-        self.denied.iter().find(denies).map(|deny| deny.written.as_str())
+        patterns.iter().find(denies).map(|deny| deny.written.as_str())
     }
 
     fn allow(mut self, folder: &Path, access: Access) -> Result<Self, InvalidEntry> {
+        self.folders.push((self.entry(folder)?, access));
+        Ok(self)
+    }
+
+    /// Where a folder lies that a person has listed.
+    pub(crate) fn entry(&self, folder: &Path) -> Result<Location, InvalidEntry> {
         let text = folder.to_string_lossy();
         if text.is_empty() || text.contains('*') {
             return Err(InvalidEntry::new(text, "name a folder, such as `.`; all below it counts"));
         }
-        let location = self.follow(&self.base, folder).map_err(|e| InvalidEntry::new(text, e))?;
-        self.folders.push((location, access));
-        Ok(self)
+        self.exact(folder)
+    }
+
+    pub(crate) fn exact(&self, path: &Path) -> Result<Location, InvalidEntry> {
+        self.follow(&self.base, path).map_err(|error| InvalidEntry::new(path.display(), error))
     }
 
     fn follow(&self, start: &Path, path: &Path) -> io::Result<Location> {

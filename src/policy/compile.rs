@@ -24,11 +24,11 @@ pub(crate) struct Compiled {
     pub(crate) base: PathBuf,
     pub(super) home: Option<PathBuf>,
     pub(super) default: Decision,
-    pub(super) paths: PathAllowlist,
-    pub(super) hosts: HostAllowlist,
+    pub(crate) paths: PathAllowlist,
+    pub(crate) hosts: HostAllowlist,
     pub(super) commands: Commands,
     pub(super) rules: Rules,
-    pub(super) protected: Protected,
+    pub(crate) protected: Protected,
     pub(super) mistakes: Option<Mistakes>,
     /// The rules that the file's author wrote, as refusals name them.
     pub(super) rule_names: BTreeSet<String>,
@@ -95,6 +95,7 @@ impl Compiled {
             ("default", default.is_some() && self.default != Decision::Allow),
             ("paths", !paths.read.is_empty() || !paths.write.is_empty()),
             ("paths.deny", !paths.deny.is_empty()),
+            ("paths.read_only", !paths.read_only.is_empty()),
             ("hosts", !hosts.allow.is_empty()),
             ("commands.ask", !commands.ask.is_empty()),
             ("commands.deny", !commands.deny.is_empty()),
@@ -127,11 +128,24 @@ fn paths(
         .into_iter()
         .flatten()
         .filter(|entry| entry.value != SCRATCH);
-    if let Some(entry) = all.chain(&file.paths.deny).find(|entry| entry.value.starts_with('$')) {
+    if let Some(entry) = all
+        .chain(
+            [&file.paths.deny, &file.paths.read_only, &file.sandbox.read, &file.sandbox.write]
+                .into_iter()
+                .flatten(),
+        )
+        .find(|entry| entry.value.starts_with('$'))
+    {
         return Err(source.error(&entry.span, format!("variables are not expanded, other than the folder {SCRATCH}; the home folder is `~`")));
     }
     for entry in &file.paths.deny {
         paths = paths.deny(&entry.value).map_err(|error| invalid(entry, error))?;
+    }
+    for entry in &file.paths.read_only {
+        paths = paths.read_only(&entry.value).map_err(|error| invalid(entry, error))?;
+    }
+    for entry in file.sandbox.read.iter().chain(&file.sandbox.write) {
+        paths.entry(entry.value.trim().as_ref()).map_err(|error| invalid(entry, error))?;
     }
     let lists = [(&file.paths.read, false), (&file.paths.write, true)];
     for (entry, write) in
@@ -157,6 +171,7 @@ fn paths(
                     own.target.strip_prefix(&at.target).ok().and_then(|rest| rest.iter().next());
                 paths.exceptions.extend(top.map(|top| (at.target.clone(), at.target.join(top))));
             }
+            paths.scratch.extend(scratch.then_some(paths.folders.len()));
             paths = if write { paths.write(folder) } else { paths.read(folder) }
                 .map_err(|error| invalid(entry, error))?;
         }
@@ -196,6 +211,16 @@ fn validate_run_settings(source: &Source, file: &File) -> Result<(), PolicyError
         .into_iter()
         .flatten()
         .find(|entry| entry.value.trim().is_empty());
+    let is_name = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    let names = |entry: &At<String>| {
+        is_name(entry.value.trim().strip_suffix('*').unwrap_or(entry.value.trim()))
+    };
+    if let Some(entry) = sandbox.env.iter().find(|entry| !names(entry)) {
+        return Err(source.error(
+            &entry.span,
+            "write a variable's name alone, such as \"RUST_LOG\" or \"CARGO_*\"",
+        ));
+    }
     let silent = file
         .approvals
         .notify

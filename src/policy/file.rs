@@ -1,6 +1,6 @@
 //! The file as it is written. The comments on its keys become the JSON Schema's descriptions.
 
-// Only the gateway reads some of the keys.
+// Only the gateway or the sandbox reads some of the keys.
 #![cfg_attr(not(feature = "gateway"), allow(dead_code))]
 
 use std::borrow::Cow;
@@ -87,6 +87,8 @@ pub(crate) struct Paths {
     pub write: Words,
     /// Patterns as in .gitignore, which are denied even inside those folders.
     pub deny: Words,
+    /// Patterns of the same kind, for what may be read and not changed.
+    pub read_only: Words,
 }
 
 /// The hosts that tools may reach over http and https.
@@ -281,7 +283,7 @@ pub(crate) enum Holds {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Sandbox {
-    /// Variables that they keep.
+    /// Variables that they keep. A last `*` stands for any ending.
     pub env: Words,
     /// Further folders that they may read, such as toolchains.
     pub read: Words,

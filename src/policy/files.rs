@@ -37,6 +37,18 @@ impl Inquiry<'_> {
         {
             self.protects(path, &format!("holds {what}"), touch);
         }
+        let kept = (touch >= Touch::Use).then(|| policy.paths.keeping(at)).flatten();
+        if let Some(entry) =
+            policy.file.paths.read_only.iter().find(|entry| Some(&*entry.value) == kept)
+        {
+            let decision = if touch == Touch::Use { Decision::Ask } else { Decision::Deny };
+            let reason =
+                format!("{} may only be read, by the pattern `{}`", excerpt(path), entry.value);
+            let said =
+                Match::new("paths.read_only", decision, reason).at(policy.source.line(&entry.span));
+            self.note(said.fix(format!("remove {} from paths.read_only", excerpt(&entry.value))));
+            return self.touch(path, at, Touch::Read, outside);
+        }
         let (access, key, list) = match touch {
             Touch::Read => (Access::Read, "read", &policy.file.paths.read),
             // Beyond the project, what is only readable is not for any program to work on.

@@ -10,7 +10,7 @@ mod files;
 mod index;
 mod inquiry;
 mod patch;
-mod protect;
+pub(crate) mod protect;
 mod rules;
 #[cfg(feature = "schemas")]
 mod schemas;
@@ -22,6 +22,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use error::PolicyError;
 pub use inquiry::Match;
@@ -142,6 +143,21 @@ impl Policy {
     /// Whether a table says that this tool only reads, and none says otherwise.
     pub fn only_reads(&self, tool: &str) -> bool {
         self.compiled.tools.only_reads(tool)
+    }
+
+    /// Whether `hosts.allow` has an entry.
+    pub fn lists_hosts(&self) -> bool {
+        !self.compiled.hosts.is_empty()
+    }
+
+    /// `limits.seconds`.
+    pub fn time_limit(&self) -> Option<Duration> {
+        self.compiled
+            .file
+            .limits
+            .seconds
+            .as_ref()
+            .map(|seconds| Duration::from_secs(seconds.value.get()))
     }
 
     /// The words of `approvals.notify`. One that was written as a line is given to `sh -c`.

@@ -9,7 +9,7 @@ const JOURNAL: &str = "the journal";
 const HOOK: &str = "a hook's configuration";
 
 /// Protected wherever they are, since a host or `harness` would find them there.
-const BY_NAME: [(&str, &str); 6] = [
+pub(crate) const BY_NAME: [(&str, &str); 6] = [
     ("harness.toml", POLICY),
     (".claude/settings.json", HOOK),
     (".claude/settings.local.json", HOOK),
@@ -18,12 +18,20 @@ const BY_NAME: [(&str, &str); 6] = [
     (".gemini/settings.json", HOOK),
 ];
 
-pub(super) struct Protected(Vec<(PathBuf, &'static str)>);
+#[cfg_attr(not(feature = "sandbox"), allow(dead_code))]
+pub(crate) struct Protected {
+    /// The policy and the hooks' settings, by the names under which they are found.
+    pub(crate) settings: Vec<PathBuf>,
+    pub(crate) journals: Vec<PathBuf>,
+    resolved: Vec<(PathBuf, &'static str)>,
+}
 
 impl Protected {
     pub(super) fn new(policy: &Path, journals: &[PathBuf], home: Option<&Path>) -> Self {
         let mut files = vec![(policy.to_owned(), POLICY)];
-        for journal in journals.iter().filter_map(|journal| std::path::absolute(journal).ok()) {
+        let journals: Vec<_> =
+            journals.iter().filter_map(|journal| std::path::absolute(journal).ok()).collect();
+        for journal in journals.iter().cloned() {
             let real = locate(&journal).map_or_else(|_| journal.clone(), |at| at.target);
             let beside = |suffix| (format!("{}{suffix}", real.display()).into(), JOURNAL);
             files.extend(["-wal", "-shm", "-journal", "-owners"].map(beside));
@@ -34,22 +42,24 @@ impl Protected {
             let named = BY_NAME.iter().map(|(name, what)| (folder.join(name), *what));
             files.extend(named.filter(|(path, _)| path.exists()));
         }
+        let settings = files
+            .iter()
+            .filter(|(_, what)| *what != JOURNAL)
+            .map(|(path, _)| path.clone())
+            .collect();
         let located =
             files.into_iter().filter_map(|(path, what)| Some((locate(&path).ok()?, what)));
-        Self(
-            located
-                .flat_map(|(at, what)| {
-                    at.links.into_iter().chain([at.target]).map(move |path| (path, what))
-                })
-                .collect(),
-        )
+        let resolved = located.flat_map(|(at, what)| {
+            at.links.into_iter().chain([at.target]).map(move |path| (path, what))
+        });
+        Self { settings, journals, resolved: resolved.collect() }
     }
 
     /// What a write here would change.
     pub(super) fn changed(&self, at: &Location) -> Option<&'static str> {
         [&at.entry, &at.target].into_iter().find_map(|path| {
             let own = self
-                .0
+                .resolved
                 .iter()
                 .find(|(file, what)| path == file || *what == JOURNAL && path.starts_with(file));
             own.map(|(_, what)| *what).or_else(|| by_name(path))
@@ -58,7 +68,7 @@ impl Protected {
 
     /// What moving or removing this folder would take along, or put in place.
     pub(super) fn inside(&self, at: &Location) -> Option<&'static str> {
-        let own = self.0.iter().find(|(file, _)| file.starts_with(&at.entry));
+        let own = self.resolved.iter().find(|(file, _)| file.starts_with(&at.entry));
         let named = || {
             let holder = |name: &str| {
                 name.split_once('/').is_some_and(|(folder, _)| at.entry.ends_with(folder))

@@ -9,6 +9,7 @@ mod approvals;
 mod boundary;
 mod calls;
 mod distiller;
+mod files;
 mod gateway;
 mod hosts;
 mod layout;

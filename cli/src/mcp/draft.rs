@@ -6,7 +6,7 @@ use std::time::Duration;
 use agent_boundary::harness::visible;
 use serde_json::{Value, json};
 use tokio::io::{AsyncWriteExt, BufReader};
-use tokio::process::{ChildStdin, ChildStdout};
+use tokio::net::unix::pipe::{Receiver, Sender};
 
 use super::frames::{self, Frame};
 use super::guard::claims_to_only_read;
@@ -41,8 +41,8 @@ pub(crate) fn tables(command: &[OsString]) -> Result<String, Failure> {
 }
 
 struct Session {
-    input: ChildStdin,
-    output: BufReader<ChildStdout>,
+    input: Sender,
+    output: BufReader<Receiver>,
 }
 
 impl Session {

@@ -4,14 +4,15 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::rc::Rc;
-use std::time::SystemTime;
-use std::{env, fs, process};
+use std::{env, fs};
 
-use agent_boundary::gateway::{Gateway, Journal, Run};
+use agent_boundary::gateway::{Gateway, Journal, Run, RunOptions};
 use agent_boundary::policy::{Loader, Policy, Schemas};
+use agent_boundary::sandbox::Command;
 use serde_json::{Value, json};
 
 use super::Options;
+use crate::confined::Witness;
 use crate::{Common, Failure, notify};
 
 pub(super) const READ_RESOURCE: &str = "resources/read";
@@ -51,8 +52,7 @@ impl Guard {
     pub(super) fn new(options: Options, mut common: Common) -> Result<Self, Failure> {
         let file = common.pinned_policy()?;
         common.policy = Some(file.clone().into());
-        let started = humantime::format_rfc3339_millis(SystemTime::now());
-        let run = options.run.clone().unwrap_or_else(|| format!("mcp:{started}:{}", process::id()));
+        let run = options.run.clone().unwrap_or_else(|| crate::new_run_name("mcp"));
         let server: Vec<_> = options.server.iter().map(|word| word.to_string_lossy()).collect();
         let scope = json!([file.to_string_lossy(), server, env::current_dir()?.to_string_lossy()])
             .to_string();
@@ -82,12 +82,23 @@ impl Guard {
         let gateway = notify::gateway(&policy, self.journal.clone())?;
         // The server's own errors are replies. An error here means that no reply came.
         let gateway = gateway.ambiguous(|_: &String| true).ask_after_unknown();
-        let options = policy.run_options(&self.run).scope(&self.scope);
-        let options = if self.options.read_only { options.read_only() } else { options };
-        let run = gateway.open(options, self.options.agent.principal()).await?;
+        let run = gateway.open(self.run_options(&policy), self.options.agent.principal()).await?;
         let current = Current { policy, gateway, run, text: text.into() };
         self.loaded.replace(Some(current.clone()));
         Ok(current)
+    }
+
+    /// The server's command in the sandbox of this policy.
+    pub(super) fn confined(&self, policy: &Policy) -> Result<Command, Failure> {
+        let Options { agent, leniency, server, read_only, .. } = &self.options;
+        let witness =
+            Witness::new(&self.common, policy, self.run_options(policy), agent.principal())?;
+        leniency.command(policy, server, *read_only, witness)
+    }
+
+    fn run_options(&self, policy: &Policy) -> RunOptions {
+        let options = policy.run_options(&self.run).scope(&self.scope);
+        if self.options.read_only { options.read_only() } else { options }
     }
 
     pub(super) fn is_outdated(&self, current: &Current) -> bool {

@@ -19,9 +19,11 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::{LocalSet, spawn_local};
 use tokio::time::timeout;
 
+use crate::confined::Leniency;
 use crate::{Agent, Common, Failure};
 use guard::Guard;
 use relay::Relay;
+use server::Server;
 
 const EXAMPLES: &str = "Example, as the command in an MCP client's configuration:
   harness mcp --policy /path/to/harness.toml -- npx -y @modelcontextprotocol/server-filesystem /path/to/folder";
@@ -44,6 +46,11 @@ pub(crate) struct Options {
     /// Say what each write would do, and send only reads to the server
     #[arg(long)]
     dry_run: bool,
+    /// Run the server in a sandbox that holds it to the policy's paths and hosts
+    #[arg(long)]
+    sandbox: bool,
+    #[command(flatten)]
+    leniency: Leniency,
     /// Believe the server when it marks a tool as read-only
     #[arg(long)]
     trust_annotations: bool,
@@ -71,8 +78,11 @@ pub(crate) fn run(options: Options, common: Common) -> Result<bool, Failure> {
 
 async fn serve(options: Options, common: Common) -> Result<bool, Failure> {
     let guard = Guard::new(options, common)?;
-    guard.current().await?;
-    let (server, input, output) = server::Server::start(&guard.options.server)?;
+    let policy = guard.current().await?.policy;
+    let (server, input, output) = match guard.options.sandbox {
+        true => Server::start_confined(guard.confined(&policy)?)?,
+        false => Server::start(&guard.options.server)?,
+    };
     let ((to_client, for_client), (to_server, for_server)) = (mpsc::channel(64), mpsc::channel(64));
     let (client_writer, _) = (
         spawn_local(write_all(tokio::io::stdout(), for_client)),

@@ -1,10 +1,14 @@
 //! The server's processes, none of which outlives the proxy.
 
 use std::ffi::OsString;
+use std::io;
+use std::os::fd::AsFd;
 use std::process::Stdio;
 use std::time::Duration;
 
-use tokio::process::{Child, ChildStdin, ChildStdout, Command};
+use agent_boundary::sandbox;
+use tokio::net::unix::pipe::{Receiver, Sender};
+use tokio::process::{Child, Command};
 
 use crate::Failure;
 
@@ -12,13 +16,13 @@ use crate::Failure;
 /// proxy ends, under `kill -9` too.
 const KEEPER: &str = "trap '' TERM; read -r _; kill -s TERM 0; sleep 0.5; kill -s KILL 0";
 
-pub(super) struct Server {
-    keeper: Child,
-    process: Child,
+pub(super) enum Server {
+    Plain { keeper: Box<Child>, process: Box<Child> },
+    Confined(sandbox::Process),
 }
 
 impl Server {
-    pub(super) fn start(command: &[OsString]) -> Result<(Self, ChildStdin, ChildStdout), Failure> {
+    pub(super) fn start(command: &[OsString]) -> Result<(Self, Sender, Receiver), Failure> {
         let (program, arguments) = command
             .split_first()
             .ok_or_else(|| Failure::Input("name the server's command after --".into()))?;
@@ -31,21 +35,47 @@ impl Server {
             .stderr(Stdio::null());
         let keeper =
             keeper.process_group(0).spawn().map_err(|error| Failure::about("/bin/sh", error))?;
-        server.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped());
+        let ((stdin, input), (output, stdout)) = (io::pipe()?, io::pipe()?);
+        server.args(arguments).stdin(stdin).stdout(stdout);
         // A journal's URL may hold a password.
         server
             .env_remove("HARNESS_JOURNAL")
             .process_group(keeper.id().unwrap_or_default().cast_signed());
-        let mut process = server
+        let process = server
             .spawn()
             .map_err(|error| Failure::about(program, format!("it cannot be started: {error}")))?;
-        let pipes = process.stdin.take().zip(process.stdout.take());
-        let (input, output) = pipes.ok_or_else(|| Failure::about(program, "it has no pipes"))?;
-        Ok((Self { keeper, process }, input, output))
+        Self::Plain { keeper: keeper.into(), process: process.into() }.with(input, output)
     }
 
-    pub(super) async fn stop(mut self) {
-        drop(self.keeper.stdin.take());
-        let _ = tokio::time::timeout(Duration::from_secs(1), self.process.wait()).await;
+    pub(super) fn start_confined(
+        command: sandbox::Command,
+    ) -> Result<(Self, Sender, Receiver), Failure> {
+        let ((stdin, input), (output, stdout)) = (io::pipe()?, io::pipe()?);
+        let stdio = [stdin.into(), stdout.into(), io::stderr().as_fd().try_clone_to_owned()?];
+        Self::Confined(command.stdio(stdio).spawn()?).with(input, output)
+    }
+
+    fn with(
+        self,
+        input: io::PipeWriter,
+        output: io::PipeReader,
+    ) -> Result<(Self, Sender, Receiver), Failure> {
+        Ok((self, Sender::from_owned_fd(input.into())?, Receiver::from_owned_fd(output.into())?))
+    }
+
+    pub(super) async fn stop(self) {
+        match self {
+            Self::Plain { mut keeper, mut process } => {
+                drop(keeper.stdin.take());
+                let _ = tokio::time::timeout(Duration::from_secs(1), process.wait()).await;
+            }
+            Self::Confined(process) => {
+                let handle = process.handle();
+                handle.signal(signal_hook::consts::SIGTERM);
+                let ended = tokio::task::spawn_blocking(|| process.wait());
+                let _ = tokio::time::timeout(Duration::from_millis(500), ended).await;
+                handle.cancel();
+            }
+        }
     }
 }

@@ -1,0 +1,52 @@
+//! The variables that a process gets. All others may hold a key.
+
+use std::ffi::OsString;
+
+const USUAL: [&str; 14] = [
+    "PATH",
+    "HOME",
+    "USER",
+    "LOGNAME",
+    "SHELL",
+    "LANG",
+    "LANGUAGE",
+    "LC_*",
+    "TZ",
+    "TERM",
+    "COLORTERM",
+    "NO_COLOR",
+    "COLUMNS",
+    "LINES",
+];
+
+pub(super) fn kept(listed: &[String]) -> Vec<(OsString, OsString)> {
+    let entries = || USUAL.into_iter().chain(listed.iter().map(String::as_str));
+    let is_kept = |name: &str| {
+        let fits = |entry: &str| {
+            entry.strip_suffix('*').map_or(entry == name, |start| name.starts_with(start))
+        };
+        // A journal's URL may hold a password.
+        name != "HARNESS_JOURNAL" && entries().any(fits)
+    };
+    std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_kept)).collect()
+}
+
+/// What announces the proxy. With `own_loopback`, servers that the command starts are reached directly.
+pub(super) fn proxy(port: u16, own_loopback: bool) -> Vec<(String, String)> {
+    let address = format!("http://127.0.0.1:{port}");
+    let direct = if own_loopback { "localhost,127.0.0.1,::1" } else { "" };
+    let settings = [
+        ("http_proxy", &*address),
+        ("https_proxy", &address),
+        ("all_proxy", &address),
+        ("no_proxy", direct),
+    ];
+    let both_cases = |(name, value): (&str, &str)| {
+        [name.into(), name.to_uppercase()].map(|name| (name, value.into()))
+    };
+    settings
+        .into_iter()
+        .flat_map(both_cases)
+        .chain([("NODE_USE_ENV_PROXY".into(), "1".into())])
+        .collect()
+}

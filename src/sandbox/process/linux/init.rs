@@ -1,0 +1,79 @@
+//! The command's parent. By the time it starts the command, it can do no more than that can.
+
+use std::io;
+use std::net::{Ipv4Addr, TcpListener};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use rustix::io::retry_on_intr;
+use rustix::net::{AddressFamily, SocketType, socket};
+use rustix::process::{
+    Pid, Signal, WaitOptions, kill_process, kill_process_group, set_parent_process_death_signal,
+    setsid, wait,
+};
+
+use super::super::environment;
+use super::wire::{Network, Plan, Report, Socket};
+use super::{Doing, confine, mounts, sys};
+use crate::sandbox::Piece;
+
+/// Returns how the command ended.
+pub(super) fn run(control: &Socket, plan: &Plan, stdio: [OwnedFd; 3]) -> Result<Report, Report> {
+    // With no controlling terminal, it can take none over, and shares no process group with the user.
+    setsid().doing("leaving the terminal")?;
+    let mut scratch = plan.scratch.clone().unwrap_or_default();
+    if plan.pieces.contains(&Piece::Namespaces) {
+        let root = mounts::Root::new(&plan.layout)
+            .map_err(|error| Report::NoNamespaces(error.to_string()))?;
+        root.enter(plan.cwd.as_ref())?;
+        scratch = plan.layout.scratch().into();
+        let any = socket(AddressFamily::INET, SocketType::DGRAM, None).doing("making a socket")?;
+        sys::bring_up_loopback(any.as_fd()).doing("bringing up loopback")?;
+    }
+    let (mut listener, mut announced) = (None, Vec::new());
+    if let Network::Proxy { own_loopback } = plan.network {
+        let bound = listener.insert(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?);
+        announced = environment::proxy(bound.local_addr()?.port(), own_loopback);
+    }
+    confine::this_process(plan, &stdio)?;
+    set_parent_process_death_signal(Some(Signal::KILL)).doing("following the warden")?;
+    std::env::set_current_dir(&plan.cwd).doing(format_args!("entering {}", plan.cwd.display()))?;
+
+    let Some((program, arguments)) = plan.words.split_first() else {
+        return Ok(control.send(&Report::Started, &[]).map(|()| Report::Ended(0))?);
+    };
+    let ([stdin, stdout, stderr], mut command) = (stdio, Command::new(program));
+    command.args(arguments).stdin(stdin).stdout(stdout).stderr(stderr).process_group(0);
+    command.env_clear().envs(plan.variables.iter().cloned()).envs(announced).env("TMPDIR", scratch);
+    let started = command
+        .spawn()
+        .map_err(|error| Report::NotStarted(error.raw_os_error().unwrap_or(libc::EINVAL)))?;
+    // Its streams must close when the command closes them.
+    drop(command);
+    let (child, signals) = (Pid::from_child(&started), Socket(control.0.try_clone()?));
+    control.send(&Report::Started, listener.as_ref().map(AsFd::as_fd).as_slice())?;
+    drop(listener);
+    // If the command has already used up the user's threads, it only misses its signals.
+    let _ = std::thread::Builder::new().spawn(move || pass_signals(&signals, child));
+    loop {
+        let ended =
+            retry_on_intr(|| wait(WaitOptions::empty())).doing("waiting for the command")?;
+        if let Some((_, status)) = ended.filter(|(pid, _)| *pid == child) {
+            return Ok(Report::Ended(status.as_raw()));
+        }
+    }
+}
+
+fn pass_signals(control: &Socket, command: Pid) -> io::Result<()> {
+    const OF_A_TERMINAL: [Signal; 6] =
+        [Signal::INT, Signal::QUIT, Signal::HUP, Signal::TSTP, Signal::CONT, Signal::WINCH];
+    while let Some((number, _)) = control.receive()? {
+        let _ =
+            Signal::from_named_raw(number).map(|signal| match OF_A_TERMINAL.contains(&signal) {
+                true => kill_process_group(command, signal),
+                false => kill_process(command, signal),
+            });
+    }
+    sys::exit(1)
+}

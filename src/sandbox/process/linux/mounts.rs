@@ -1,0 +1,194 @@
+//! Builds a new root that holds the layout and nothing else, and moves into it.
+//!
+//! Another process may swap links meanwhile, so no path of the host's is followed through one.
+
+use std::collections::BTreeSet;
+use std::ffi::CStr;
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+
+use libc::{MOUNT_ATTR_NODEV, MOUNT_ATTR_NOSUID, MOUNT_ATTR_RDONLY};
+use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, chmod, fstat, openat2};
+use rustix::mount::{
+    MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags, mount,
+    mount_change, move_mount, open_tree, unmount,
+};
+use rustix::process::pivot_root;
+
+use super::layout::{DEVICES, Folder, Layout, PRIVATE};
+use super::{Doing, sys};
+
+const WRITABLE: u64 = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV;
+const READABLE: u64 = WRITABLE | MOUNT_ATTR_RDONLY;
+
+/// What stands in for a denied file and a denied folder. Without capabilities, not even root opens them.
+const MASKS: [&str; 2] = ["dev/.denied", "dev/.denied.d"];
+
+/// The new root, which is the working folder while it is built.
+pub(super) struct Root<'a> {
+    layout: &'a Layout,
+}
+
+impl<'a> Root<'a> {
+    /// Does all that a system may forbid in a user namespace, and nothing that depends on the policy.
+    pub(super) fn new(layout: &'a Layout) -> io::Result<Self> {
+        mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
+            .doing("mounting")?;
+        // Read-only keeps root from changing the device's own mode, and nobody from using it.
+        let devices =
+            DEVICES.map(|device| copy(device.as_ref(), MOUNT_ATTR_NOSUID | MOUNT_ATTR_RDONLY));
+        // Any folder will do to build in, as long as nothing more is needed from under it.
+        fresh("/dev/pts", "tmpfs", c"mode=755", MountFlags::NODEV)?;
+        std::env::set_current_dir("/dev/pts")?;
+        fresh("proc", "proc", c"", MountFlags::RDONLY | MountFlags::NODEV | MountFlags::NOEXEC)?;
+        fresh("dev/pts", "devpts", c"newinstance,ptmxmode=666,mode=620", MountFlags::NOEXEC)?;
+        for (device, tree) in DEVICES.iter().zip(devices) {
+            place(&tree.doing(device)?, &inside(device))?;
+        }
+        let streams = [("fd", ""), ("stdin", "/0"), ("stdout", "/1"), ("stderr", "/2")];
+        streams.iter().try_for_each(|(name, end)| {
+            symlink(format!("/proc/self/fd{end}"), format!("dev/{name}"))
+        })?;
+        symlink("pts/ptmx", "dev/ptmx")?;
+        let [file, folder] = MASKS;
+        File::create(file).and_then(|_| fs::create_dir(folder))?;
+        MASKS.iter().try_for_each(|mask| chmod(*mask, Mode::empty()))?;
+        fs::create_dir("etc")?;
+        fs::write("etc/hosts", "127.0.0.1 localhost\n::1 localhost\n")?;
+        PRIVATE
+            .iter()
+            .try_for_each(|own| fresh(inside(own), "tmpfs", c"mode=1777", MountFlags::NODEV))?;
+        Ok(Self { layout })
+    }
+
+    pub(super) fn enter(self, cwd: &Path) -> io::Result<()> {
+        let layout = self.layout;
+        let fences = self.fences(cwd);
+        fences
+            .iter()
+            .try_for_each(|fence| fresh(fence, "tmpfs", c"mode=755", MountFlags::NODEV))?;
+        if layout.folder_of(cwd).is_none() && !cwd.starts_with("/proc") {
+            fs::create_dir_all(inside(cwd)).doing(cwd.display())?;
+        }
+        layout
+            .folders
+            .iter()
+            .try_for_each(|folder| self.bind(folder).doing(folder.path().display()))?;
+        for path in &layout.frozen {
+            let freeze = || attach(&copy(&inside(path), READABLE)?, &open(&inside(path))?);
+            unless_gone(freeze()).doing(path.display())?;
+        }
+        layout.masked.iter().try_for_each(|path| mask(path.as_ref()))?;
+        // Last, since no step above may meet one.
+        for (link, text) in &layout.links {
+            let link = inside(link);
+            let made = link
+                .parent()
+                .map_or(Ok(()), fs::create_dir_all)
+                .and_then(|()| symlink(text, &link));
+            made.or_else(|error| if link.symlink_metadata().is_ok() { Ok(()) } else { Err(error) })
+                .doing(link.display())?;
+        }
+        for scaffold in fences.iter().map(PathBuf::as_path).chain([".".as_ref()]) {
+            sys::restrict_mount(open(scaffold)?.as_fd(), MOUNT_ATTR_RDONLY, false)?;
+        }
+        pivot_root(".", ".")
+            .and_then(|()| unmount(".", UnmountFlags::DETACH))
+            .doing("changing the root")?;
+        std::env::set_current_dir("/")
+    }
+
+    /// The folders in a private one that only lead to the policy's. They are made read-only, or a
+    /// write beside a project in `/tmp` would seem to work and then be lost.
+    fn fences(&self, cwd: &Path) -> BTreeSet<PathBuf> {
+        let layout = self.layout;
+        let ends = layout
+            .folders
+            .iter()
+            .map(Folder::path)
+            .chain(layout.links.iter().map(|(link, _)| link.as_ref()));
+        let ways = ends.filter_map(Path::parent).chain([cwd]).flat_map(Path::ancestors);
+        let is_top = |path: &&Path| PRIVATE.iter().any(|own| path.parent() == Some(own.as_ref()));
+        ways.filter(is_top).filter(|top| layout.folder_of(top).is_none()).map(inside).collect()
+    }
+
+    /// A name that is a mount point anywhere in the namespace cannot be moved. So the pins go into a
+    /// first copy of the folder, under the one that is seen: mounts in that would break `rename`.
+    fn bind(&self, folder: &Folder) -> io::Result<()> {
+        let (path, pinned) = (folder.path(), self.layout.pinned.iter().map(Path::new));
+        let mut pins =
+            pinned.rev().filter(|pin| folder.writable && pin.starts_with(path)).peekable();
+        if pins.peek().is_some() {
+            place(&copy(path, READABLE)?, &inside(path))?;
+            pins.try_for_each(mask)?;
+        }
+        place(&copy(path, if folder.writable { WRITABLE } else { READABLE })?, &inside(path))
+    }
+}
+
+/// A handle on the name itself, reached through no link.
+pub(super) fn open(path: &Path) -> io::Result<OwnedFd> {
+    let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    Ok(openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?)
+}
+
+fn inside(path: impl AsRef<Path>) -> PathBuf {
+    Path::new(".").join(path.as_ref().strip_prefix("/").unwrap_or(path.as_ref()))
+}
+
+fn fresh(at: impl AsRef<Path>, kind: &str, options: &CStr, flags: MountFlags) -> io::Result<()> {
+    let at = at.as_ref();
+    fs::create_dir_all(at)
+        .and_then(|()| Ok(mount(kind, at, kind, flags | MountFlags::NOSUID, options)?))
+        .doing(format_args!("mounting {kind}"))
+}
+
+/// A new mount of what is at the path, not yet attached anywhere.
+fn copy(path: &Path, attributes: u64) -> io::Result<OwnedFd> {
+    let flags = OpenTreeFlags::OPEN_TREE_CLONE
+        | OpenTreeFlags::OPEN_TREE_CLOEXEC
+        | OpenTreeFlags::AT_EMPTY_PATH
+        | OpenTreeFlags::AT_RECURSIVE;
+    let tree = open_tree(open(path)?, "", flags)?;
+    sys::restrict_mount(tree.as_fd(), attributes, true).map(|()| tree)
+}
+
+/// Attaches a mount, on a name that is made for it if there is none.
+fn place(tree: &OwnedFd, at: &Path) -> io::Result<()> {
+    if at.symlink_metadata().is_err() {
+        at.parent().map_or(Ok(()), fs::create_dir_all)?;
+        if is_folder(tree)? { fs::create_dir(at) } else { File::create_new(at).map(drop) }?;
+    }
+    attach(tree, &open(at)?)
+}
+
+fn mask(path: &Path) -> io::Result<()> {
+    let cover = || {
+        let ([file, folder], at) = (MASKS, open(&inside(path))?);
+        attach(&copy(if is_folder(&at)? { folder } else { file }.as_ref(), READABLE)?, &at)
+    };
+    unless_gone(cover()).doing(format_args!("covering {}", path.display()))
+}
+
+fn attach(tree: &OwnedFd, at: &OwnedFd) -> io::Result<()> {
+    Ok(move_mount(
+        tree,
+        "",
+        at,
+        "",
+        MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH,
+    )?)
+}
+
+/// A file may be deleted between the search and the start.
+fn unless_gone(covered: io::Result<()>) -> io::Result<()> {
+    covered
+        .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}
+
+fn is_folder(opened: &OwnedFd) -> io::Result<bool> {
+    Ok(FileType::from_raw_mode(fstat(opened)?.st_mode).is_dir())
+}

@@ -1,0 +1,97 @@
+//! The sandbox's first process. It stays outside, where the command cannot stop it, and its own end
+//! means that every process inside is gone.
+
+use std::os::fd::AsFd;
+use std::{fs, io};
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::{Errno, retry_on_intr};
+use rustix::process::{
+    Pid, Signal, WaitOptions, getegid, geteuid, getpid, kill_process, set_child_subreaper, wait,
+    waitpid,
+};
+
+use super::wire::{Report, Socket};
+use super::{Doing, init, sys};
+use crate::sandbox::Piece;
+
+/// The variable by which a new start of the program knows that it is a warden.
+pub(super) const MARK: &str = "AGENT_BOUNDARY_WARDEN";
+
+/// Its socket to the program is its stdin.
+pub(super) fn main() -> i32 {
+    sys::reset_signals();
+    let Ok(socket) = sys::close_inherited().and_then(|()| io::stdin().as_fd().try_clone_to_owned())
+    else {
+        return 125;
+    };
+    let socket = Socket(socket);
+    match guard(&socket) {
+        Ok(()) => 0,
+        Err(report) => socket.send(&report, &[]).map_or(125, |()| 1),
+    }
+}
+
+fn guard(socket: &Socket) -> Result<(), Report> {
+    let (plan, stdio) = socket.receive_plan()?;
+    if plan.pieces.contains(&Piece::Namespaces) {
+        enter_namespaces().map_err(|error| Report::NoNamespaces(error.to_string()))?;
+    }
+    set_child_subreaper(Some(getpid())).doing("adopting orphans")?;
+    let (init_has_ended, held_by_init) = io::pipe()?;
+    let Some(init) = sys::fork()? else {
+        let report = init::run(socket, &plan, stdio).unwrap_or_else(|failure| failure);
+        sys::exit(socket.send(&report, &[]).is_err().into())
+    };
+    drop((stdio, held_by_init));
+    let mut either =
+        [PollFd::new(&socket.0, PollFlags::RDHUP), PollFd::new(&init_has_ended, PollFlags::IN)];
+    let _ = retry_on_intr(|| poll(&mut either, None));
+    // The end of a namespace's first process takes all others along, and waits for them.
+    let _ = kill_process(init, Signal::KILL);
+    let _ = retry_on_intr(|| waitpid(Some(init), WaitOptions::empty()));
+    end_orphans();
+    Ok(())
+}
+
+/// Inside, the user is who they are outside.
+fn enter_namespaces() -> io::Result<()> {
+    let (user, group) = (geteuid().as_raw(), getegid().as_raw());
+    sys::unshare().doing("making a user namespace")?;
+    let settings = [
+        ("setgroups", "deny".into()),
+        ("uid_map", format!("{user} {user} 1")),
+        ("gid_map", format!("{group} {group} 1")),
+    ];
+    settings.iter().try_for_each(|(name, text)| {
+        fs::write(format!("/proc/self/{name}"), text).doing(format_args!("writing {name}"))
+    })
+}
+
+/// Without namespaces, each process becomes this one's child when its parent is killed.
+fn end_orphans() {
+    let own = getpid().as_raw_nonzero().to_string();
+    let child = |entry: fs::DirEntry| {
+        let status = fs::read(entry.path().join("stat")).ok()?;
+        let is_own =
+            String::from_utf8_lossy(&status).rsplit_once(") ")?.1.split(' ').nth(1)? == own;
+        Pid::from_raw(entry.file_name().to_str()?.parse().ok()?).filter(|_| is_own)
+    };
+    loop {
+        match wait(WaitOptions::NOHANG) {
+            Err(Errno::CHILD) => return,
+            Ok(Some(_)) => continue,
+            _ => {}
+        }
+        let children = fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(child);
+        if children.filter(|child| kill_process(*child, Signal::KILL).is_ok()).count() > 0 {
+            let _ = wait(WaitOptions::empty());
+        }
+    }
+}
+
+impl From<io::Error> for Report {
+    fn from(error: io::Error) -> Self {
+        Self::Failed(error.to_string())
+    }
+}

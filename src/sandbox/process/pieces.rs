@@ -1,0 +1,98 @@
+//! The parts of the kernel that the sandbox is made of, and whether this system has them.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+/// A part of Linux that the sandbox needs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Piece {
+    /// User, mount, process, network and IPC namespaces.
+    Namespaces,
+    /// Landlock, from its second version on (Linux 5.19).
+    Landlock,
+    /// System call filters.
+    Seccomp,
+}
+
+/// Whether this system has a piece.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Support {
+    /// Which one.
+    pub piece: Piece,
+    /// Whether it works here.
+    pub available: bool,
+    /// What was found, or what went wrong.
+    pub detail: String,
+}
+
+impl Piece {
+    /// Each of them.
+    pub const ALL: [Self; 3] = [Self::Namespaces, Self::Landlock, Self::Seccomp];
+
+    /// Tries it.
+    pub fn support(self) -> Support {
+        #[cfg(target_os = "linux")]
+        let found = super::linux::probe(self);
+        #[cfg(not(target_os = "linux"))]
+        let found = Err(format!("it is part of Linux, and this is {}", std::env::consts::OS));
+        Support::new(self, found)
+    }
+
+    /// What is lost without it, in words.
+    pub fn loss(self) -> &'static str {
+        match self {
+            Self::Namespaces => {
+                "denied files, the policy and the journal are in reach if they lie in an allowed \
+                 folder, outside processes can be seen, and listed hosts cannot be reached"
+            }
+            Self::Landlock => {
+                "only namespaces keep it to its folders, and a file that is its stdin can be written"
+            }
+            Self::Seccomp => {
+                "it can use the kernel's keyrings and, on an older kernel, Unix sockets in its \
+                 folders; if namespaces are missing too, the network is open"
+            }
+        }
+    }
+}
+
+impl Support {
+    pub(super) fn new(piece: Piece, found: Result<String, String>) -> Self {
+        Self { piece, available: found.is_ok(), detail: found.unwrap_or_else(|why| why) }
+    }
+}
+
+/// As far as that can be told without starting a process.
+pub(super) fn known_missing() -> Vec<Support> {
+    let is_cheap = |piece: &Piece| *piece != Piece::Namespaces || cfg!(not(target_os = "linux"));
+    Piece::ALL
+        .into_iter()
+        .filter(is_cheap)
+        .map(Piece::support)
+        .filter(|found| !found.available)
+        .collect()
+}
+
+impl fmt::Display for Piece {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Namespaces => "namespaces",
+            Self::Landlock => "landlock",
+            Self::Seccomp => "seccomp",
+        })
+    }
+}
+
+impl FromStr for Piece {
+    type Err = &'static str;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        let found = Self::ALL.into_iter().find(|piece| piece.to_string() == name);
+        found.ok_or("write namespaces, landlock or seccomp")
+    }
+}

@@ -1,0 +1,259 @@
+//! A command that runs: its limits, its output and its end.
+
+use std::fmt;
+use std::fs::File;
+use std::io::{self, PipeReader, Read, Write};
+use std::net::TcpListener;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Child, ExitStatus};
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::Signal;
+
+use super::egress::Proxy;
+use super::{Command, Error, Refusal};
+
+/// A command with all that it has started. Dropping it ends them, and waits until they are gone.
+#[derive(Debug)]
+#[must_use = "dropping it ends the command"]
+pub struct Process {
+    handle: Handle,
+    supervisor: Option<JoinHandle<io::Result<Finished>>>,
+}
+
+/// Signals or cancels a command from another thread.
+#[derive(Clone)]
+pub struct Handle(Arc<Shared>);
+
+/// What a command left. None of its processes is alive. Its text is meant for the model.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Finished {
+    /// How it ended.
+    pub end: End,
+    /// What it wrote, unless it was given streams.
+    pub stdout: Vec<u8>,
+    /// The same for stderr.
+    pub stderr: Vec<u8>,
+    /// The connections that were refused: each kind once, and a hundred at most.
+    pub refusals: Vec<Refusal>,
+}
+
+/// How a command ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum End {
+    /// By itself, or by a signal.
+    Exited(ExitStatus),
+    /// Its time ran out.
+    TimedOut,
+    /// It wrote more than it may.
+    TooMuchOutput,
+    /// It was cancelled.
+    Cancelled,
+}
+
+/// A started command, whichever way it was started.
+pub(super) struct Tree {
+    pub(super) child: Child,
+    pub(super) control: Arc<dyn Control>,
+    /// Where its connections arrive.
+    pub(super) listener: Option<TcpListener>,
+    pub(super) scratch: Option<tempfile::TempDir>,
+}
+
+pub(super) trait Control: Send + Sync {
+    fn signal(&self, signal: Signal);
+    /// Begins to end every process.
+    fn end(&self);
+    /// Returns when every process is gone, with the command's status if it is known.
+    fn wait(&self, child: &mut Child) -> io::Result<Option<ExitStatus>>;
+}
+
+/// A stream of the command's, and where it goes if it is not kept.
+pub(super) type Output = (PipeReader, Option<File>);
+
+struct Shared {
+    control: Arc<dyn Control>,
+    cause: OnceLock<End>,
+    written: AtomicU64,
+    is_gone: Mutex<bool>,
+    gone: Condvar,
+}
+
+impl Process {
+    pub(super) fn watch(tree: Tree, outputs: Vec<Output>, command: Command) -> io::Result<Self> {
+        let (cause, written, is_gone, gone) = Default::default();
+        let shared =
+            Arc::new(Shared { control: tree.control.clone(), cause, written, is_gone, gone });
+        let handle = Handle(shared.clone());
+        let supervisor =
+            thread::Builder::new().spawn(move || shared.supervise(tree, outputs, command));
+        let supervisor = supervisor.inspect_err(|_| handle.0.control.end())?;
+        Ok(Self { handle, supervisor: Some(supervisor) })
+    }
+
+    /// A handle that outlives [`wait`](Self::wait), and does nothing once the command has ended.
+    pub fn handle(&self) -> Handle {
+        self.handle.clone()
+    }
+
+    /// Waits for the command. What it has left running is ended with it.
+    pub fn wait(mut self) -> Result<Finished, Error> {
+        let finished = self.supervisor.take().and_then(|supervisor| supervisor.join().ok());
+        Ok(finished.unwrap_or_else(|| Err(io::Error::other("its supervisor failed")))?)
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.handle.cancel();
+    }
+}
+
+impl Handle {
+    /// Sends the command a signal, by its number. Those of a terminal reach its whole process group.
+    pub fn signal(&self, signal: i32) {
+        Signal::from_named_raw(signal).into_iter().for_each(|signal| self.0.control.signal(signal));
+    }
+
+    /// Ends the command and all that it has started, and returns once they are gone.
+    pub fn cancel(&self) {
+        self.0.stop(End::Cancelled);
+        drop(self.0.gone.wait_while(self.0.is_gone(), |is_gone| !*is_gone));
+    }
+}
+
+impl Shared {
+    fn supervise(
+        &self,
+        mut tree: Tree,
+        outputs: Vec<Output>,
+        command: Command,
+    ) -> io::Result<Finished> {
+        let Command { sandbox, timeout, max_output, on_refusal, .. } = command;
+        thread::scope(|scope| {
+            let start_helpers = || {
+                let proxy = tree
+                    .listener
+                    .take()
+                    .map(|listener| Proxy::start(listener, sandbox.hosts, on_refusal));
+                if let Some(timeout) = timeout {
+                    thread::Builder::new().spawn_scoped(scope, move || self.end_after(timeout))?;
+                }
+                let pump = |output| {
+                    thread::Builder::new()
+                        .spawn_scoped(scope, move || self.pump(output, max_output))
+                };
+                io::Result::Ok((
+                    proxy.transpose()?,
+                    outputs.into_iter().map(pump).collect::<io::Result<Vec<_>>>()?,
+                ))
+            };
+            let helpers = start_helpers().inspect_err(|_| self.control.end());
+            let status = self.control.wait(&mut tree.child);
+            drop(tree.scratch);
+            *self.is_gone() = true;
+            self.gone.notify_all();
+
+            let (proxy, pumps) = helpers?;
+            let refusals = proxy.map(Proxy::stop).unwrap_or_default();
+            let mut kept = pumps.into_iter().map(|pump| pump.join().unwrap_or_default());
+            let (stdout, stderr) =
+                (kept.next().unwrap_or_default(), kept.next().unwrap_or_default());
+            let end = match (self.cause.get(), status?) {
+                _ if max_output.is_some_and(|most| self.written.load(SeqCst) > most) => {
+                    End::TooMuchOutput
+                }
+                (Some(cause), status) if status.is_none_or(|status| status.signal().is_some()) => {
+                    *cause
+                }
+                (_, status) => End::Exited(
+                    status.ok_or_else(|| io::Error::other("it was ended from outside"))?,
+                ),
+            };
+            Ok(Finished { end, stdout, stderr, refusals })
+        })
+    }
+
+    fn end_after(&self, timeout: Duration) {
+        let waited = self.gone.wait_timeout_while(self.is_gone(), timeout, |is_gone| !*is_gone);
+        if waited.is_ok_and(|(is_gone, _)| !*is_gone) {
+            self.stop(End::TimedOut);
+        }
+    }
+
+    /// Passes a stream on, or returns it.
+    fn pump(&self, (mut source, mut sink): Output, most: Option<u64>) -> Vec<u8> {
+        let (mut kept, mut buffer) = (Vec::new(), vec![0; 64 << 10]);
+        loop {
+            // Without namespaces, a process that got away could hold the pipe open for good.
+            let (was_gone, a_while) =
+                (*self.is_gone(), Timespec { tv_sec: 0, tv_nsec: 100_000_000 });
+            let length = match poll(&mut [PollFd::new(&source, PollFlags::IN)], Some(&a_while)) {
+                Ok(0) if was_gone => return kept,
+                Ok(0) | Err(_) => continue,
+                Ok(_) => source.read(&mut buffer).unwrap_or_default(),
+            };
+            let before = self.written.fetch_add(length as u64, SeqCst);
+            let room =
+                most.map_or(length, |most| most.saturating_sub(before).min(length as u64) as usize);
+            if room < length {
+                self.stop(End::TooMuchOutput);
+            }
+            let part = buffer.get(..room).unwrap_or_default();
+            let passed =
+                sink.as_mut().map_or_else(|| kept.write_all(part), |sink| sink.write_all(part));
+            if length == 0 || room < length || passed.is_err() {
+                return kept;
+            }
+        }
+    }
+
+    fn stop(&self, cause: End) {
+        self.cause.get_or_init(|| cause);
+        self.control.end();
+    }
+
+    fn is_gone(&self) -> MutexGuard<'_, bool> {
+        self.is_gone.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Finished {
+    /// Whether it exited with status 0.
+    pub fn success(&self) -> bool {
+        matches!(self.end, End::Exited(status) if status.success())
+    }
+}
+
+impl fmt::Display for Finished {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for stream in [&self.stdout, &self.stderr].into_iter().filter(|stream| !stream.is_empty()) {
+            writeln!(f, "{}", String::from_utf8_lossy(stream).trim_end_matches('\n'))?;
+        }
+        self.refusals.iter().try_for_each(|refusal| writeln!(f, "[{refusal}]"))?;
+        write!(f, "[{}]", self.end)
+    }
+}
+
+impl fmt::Display for End {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Exited(status) => status.fmt(f),
+            Self::TimedOut => f.write_str("it was ended at its time limit"),
+            Self::TooMuchOutput => f.write_str("it was ended at its output limit"),
+            Self::Cancelled => f.write_str("it was cancelled"),
+        }
+    }
+}
+
+impl fmt::Debug for Handle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Handle")
+    }
+}

@@ -1,0 +1,47 @@
+//! A command on a system that has none of the pieces, once that was accepted. It gets the reduced
+//! environment and the limits, and the kernel keeps it from nothing.
+
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, ExitStatus};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
+
+use super::running::{Control, Tree};
+use super::{Error, Launch};
+
+/// Its process group, until the id may be given to another.
+struct Group(Mutex<Option<Pid>>);
+
+pub(super) fn start(launch: &Launch) -> Result<Tree, Error> {
+    let (program, arguments) =
+        launch.words.split_first().ok_or(io::Error::other("it names no program"))?;
+    let (scratch, [stdin, stdout, stderr]) = (tempfile::tempdir()?, launch.stdio);
+    let mut command = Command::new(program);
+    command.args(arguments).current_dir(&launch.cwd).process_group(0);
+    command.env_clear().envs(launch.variables.iter().cloned()).env("TMPDIR", scratch.path());
+    command.stdin(stdin.try_clone()?).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
+    let child = command.spawn().map_err(Error::Program)?;
+    let control = Arc::new(Group(Some(Pid::from_child(&child)).into()));
+    Ok(Tree { child, control, listener: None, scratch: Some(scratch) })
+}
+
+impl Control for Group {
+    fn signal(&self, signal: Signal) {
+        let group = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let _ = group.map(|group| kill_process_group(group, signal));
+    }
+
+    fn end(&self) {
+        self.signal(Signal::KILL);
+    }
+
+    fn wait(&self, child: &mut Child) -> io::Result<Option<ExitStatus>> {
+        let until_it_exits = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+        rustix::io::retry_on_intr(|| waitid(WaitId::Pid(Pid::from_child(child)), until_it_exits))?;
+        self.end();
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).take();
+        child.wait().map(Some)
+    }
+}
