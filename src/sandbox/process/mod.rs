@@ -1,6 +1,6 @@
 //! A command in the sandbox: how it is described, and which way it is started.
 
-#![cfg_attr(not(target_os = "linux"), allow(dead_code))]
+#![cfg_attr(not(target_os = "linux"), allow(dead_code, unused_imports))]
 
 mod egress;
 mod environment;
