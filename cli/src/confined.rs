@@ -99,8 +99,17 @@ impl Witness {
     }
 }
 
+pub(crate) fn is_not_found(error: &sandbox::Error) -> bool {
+    matches!(error, sandbox::Error::Program(_, cause) if cause.kind() == io::ErrorKind::NotFound)
+}
+
 impl From<sandbox::Error> for Failure {
     fn from(error: sandbox::Error) -> Self {
+        if is_not_found(&error) {
+            return Self::Input(format!(
+                "{error}; if it is there outside, add its folder to `sandbox.read`"
+            ));
+        }
         let sandbox::Error::Missing(missing) = &error else {
             return Self::Input(error.to_string());
         };

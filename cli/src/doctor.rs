@@ -4,6 +4,7 @@ use std::fs;
 use std::io::{self, Write};
 
 use agent_boundary::harness::visible;
+use agent_boundary::policy::Sees;
 use serde_json::json;
 
 use crate::hook::Host;
@@ -34,7 +35,7 @@ pub(crate) fn run(common: &Common) -> Result<bool, Failure> {
 }
 
 fn policy(common: &Common) -> Result<String, Failure> {
-    common.try_policy()?;
+    common.try_policy(Sees::Speech)?;
     Ok(common.pinned_policy()?.display().to_string())
 }
 
@@ -48,6 +49,7 @@ fn hook(host: Host, common: &Common) -> Result<String, Failure> {
         common.pinned_policy().and_then(|policy| install::settings_file(host, &policy)).ok();
     let place = match settings {
         Some(file) if install::is_installed(host, &file)? => {
+            common.try_policy(Sees::Calls)?;
             let lack = host.missing_preset(common).map(|lack| format!(", but {lack}"));
             format!("in {}{}", file.display(), lack.unwrap_or_default())
         }

@@ -8,7 +8,6 @@ use std::os::unix::process::ExitStatusExt;
 use std::time::Duration;
 use std::{fs, thread};
 
-use agent_boundary::harness::visible;
 use agent_boundary::policy::Loader;
 use agent_boundary::sandbox::{End, Error, Handle, Piece};
 use serde_json::json;
@@ -33,7 +32,7 @@ Exit status: the command's own; 124 it reached a limit; 125 the sandbox failed;
 126 it cannot be started; 127 it was not found.";
 
 #[derive(clap::Args)]
-#[command(after_help = EXAMPLES)]
+#[command(after_help = EXAMPLES, override_usage = "harness exec [OPTIONS] -- <COMMAND>...")]
 pub(crate) struct Options {
     /// Show what this kernel enforces, and run nothing
     #[arg(long, conflicts_with = "command")]
@@ -72,18 +71,11 @@ pub(crate) fn run(options: &Options, common: &Common) -> Result<u8, Failure> {
     let command = command.stdio([stdin?, stdout?, stderr?]).max_output(options.max_output);
     let signals = Signals::new(passed_on())?;
     let process = match command.timeout(options.timeout.or(policy.time_limit())).spawn() {
-        Err(Error::Program(error)) => {
-            let (name, not_found) = (
-                options.command.first().cloned().unwrap_or_default(),
-                error.kind() == io::ErrorKind::NotFound,
+        Err(error @ Error::Program(..)) => {
+            let status = if confined::is_not_found(&error) { 127 } else { 126 };
+            return Ok(
+                writeln!(io::stderr(), "harness: {}", Failure::from(error)).map(|()| status)?
             );
-            let hint = if not_found {
-                "; if it is there outside, add its folder to `sandbox.read`"
-            } else {
-                ""
-            };
-            writeln!(io::stderr(), "harness: {}: {error}{hint}", visible(&name.to_string_lossy()))?;
-            return Ok(if not_found { 127 } else { 126 });
         }
         process => process?,
     };
@@ -91,7 +83,10 @@ pub(crate) fn run(options: &Options, common: &Common) -> Result<u8, Failure> {
     thread::Builder::new().spawn(move || pass_on(signals, &handle))?;
     let status = match process.wait()?.end {
         End::Exited(status) => status,
-        limit => return Ok(writeln!(io::stderr(), "harness: {limit}").map(|()| 124)?),
+        limit => {
+            return Ok(writeln!(io::stderr(), "harness: the command did not finish: {limit}")
+                .map(|()| 124)?);
+        }
     };
     // Ending by the same signal tells a shell to stop its script too. The others would dump core.
     let signal = status.signal().unwrap_or_default();
@@ -131,8 +126,7 @@ fn passed_on() -> impl Iterator<Item = i32> {
 
 fn pass_on(mut signals: Signals, command: &Handle) {
     for signal in &mut signals {
-        command.signal(signal);
-        if signal == SIGTSTP {
+        if !command.signal(signal) || signal == SIGTSTP {
             let _ = emulate_default_handler(signal);
         }
     }

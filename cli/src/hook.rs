@@ -10,7 +10,7 @@ use std::{fs, process, thread};
 
 use agent_boundary::gateway::{Barrier, Handover, Principal, Request, StoppedKind};
 use agent_boundary::harness::{ToolCall, visible};
-use agent_boundary::policy::Loader;
+use agent_boundary::policy::{Loader, Sees};
 use clap::ValueEnum;
 use serde_json::{Value, json};
 
@@ -168,8 +168,9 @@ fn decide(host: Host, common: &Common, principal: Principal) -> Result<Decided, 
     let policy = common.load(Loader::default())?;
     let options = policy.run_options(format!("{}:{conversation}", host.name()));
     let options = options.scope(format!("hook {}", host.name())).barrier(Barrier::PerAction);
-    let run =
-        notify::gateway(&policy, common.open_journal(true)?)?.open(options, principal).wait()?;
+    let run = notify::gateway(&policy, Sees::Calls, common.open_journal(true)?)?
+        .open(options, principal)
+        .wait()?;
     let request = match call.name().starts_with("mcp_") {
         true => Request::new(call).relayed(text("tool_use_id")),
         false => Request::new(call),

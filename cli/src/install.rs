@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use agent_boundary::harness::visible;
+use agent_boundary::policy::Sees;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -79,7 +80,7 @@ pub(crate) fn is_installed(host: Host, file: &Path) -> Result<bool, Failure> {
 
 fn group(host: Host, policy: &Path, agent: &Agent, common: &Common) -> Result<Json, Failure> {
     // A hook whose policy does not load would block every call.
-    common.try_policy()?;
+    common.try_policy(Sees::Calls)?;
     let program =
         env::current_exe().map_err(|error| Failure::about("this program's path", error))?;
     let mut words: Vec<PathBuf> =

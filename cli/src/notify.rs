@@ -5,13 +5,17 @@ use std::process::{Command, Stdio};
 use std::thread;
 
 use agent_boundary::gateway::{Entry, Gateway, Journal};
-use agent_boundary::policy::{Policy, PolicyError};
+use agent_boundary::policy::{Policy, PolicyError, Sees};
 
 use crate::answers::as_json;
 
 /// The gateway of a front end.
-pub(crate) fn gateway(policy: &Policy, journal: Journal) -> Result<Gateway, PolicyError> {
-    let (gateway, command) = (policy.gateway(journal)?, policy.notify_command());
+pub(crate) fn gateway(
+    policy: &Policy,
+    sees: Sees,
+    journal: Journal,
+) -> Result<Gateway, PolicyError> {
+    let (gateway, command) = (policy.gateway_for(sees, journal)?, policy.notify_command());
     Ok(command.into_iter().fold(gateway, |gateway, command| {
         gateway.on_pending(move |entry| {
             // The call waits whether or not anyone hears of it.

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use agent_boundary::gateway::{Gateway, Journal};
 use agent_boundary::harness::Boundary;
-use agent_boundary::policy::{Loader, Policy};
+use agent_boundary::policy::{Loader, Policy, Sees};
 
 use crate::{Common, Failure};
 
@@ -37,9 +37,9 @@ impl Common {
         absolute(&self.policy_file()?)
     }
 
-    /// Fails if a front end could not start under the policy.
-    pub(crate) fn try_policy(&self) -> Result<(), Failure> {
-        Ok(self.load(Loader::default())?.gateway(Journal::memory()).map(drop)?)
+    /// Fails if such a front end could not start under the policy.
+    pub(crate) fn try_policy(&self, sees: Sees) -> Result<(), Failure> {
+        Ok(self.load(Loader::default())?.gateway_for(sees, Journal::memory()).map(drop)?)
     }
 
     /// The journal's file. A URL may hold a password, so it is not shown.
@@ -89,7 +89,7 @@ impl Common {
         let under_policy = self
             .load(Loader::default())
             .ok()
-            .and_then(|policy| policy.gateway(journal.clone()).ok());
+            .and_then(|policy| policy.gateway_for(Sees::Speech, journal.clone()).ok());
         under_policy.unwrap_or_else(|| Gateway::new(Boundary::new(), journal))
     }
 }

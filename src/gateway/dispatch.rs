@@ -1,8 +1,9 @@
 //! Runs a claimed action's tool, and records how that ended, whatever becomes of the caller.
 
 use std::any::Any;
+use std::borrow::Cow;
 use std::fmt::Display;
-use std::panic::AssertUnwindSafe;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -14,9 +15,11 @@ use serde::de::DeserializeOwned;
 
 use super::action::{Attempt, edit_notice};
 use super::journal::{Care, random};
-use super::lifecycle::{End, Go, Mode, Stored};
+use super::lifecycle::{End, Go, Mode, Observed, Stored};
 use super::run::POLL;
-use super::{Action, Error, Outcome, Output, Reply, Run, State, Stopped, StoppedKind};
+use super::{
+    Action, Error, Gateway, Outcome, Output, Reply, Run, State, Stopped, StoppedKind, digest,
+};
 use crate::harness::boundary::panicked;
 use crate::harness::json::{self, MAX_CALL_BYTES};
 
@@ -114,7 +117,16 @@ impl Dispatch {
         let care = if go.judged.tool.reads { Care::LazyUntilDone } else { Care::UntilDone };
         let (action, attempt) = (id.clone(), self.attempt.id.clone());
         self.claimed = false;
-        match gateway.step(care, move |life| life.finish(&action, &attempt, &end)).await {
+        let (observed, loops) = (gateway.observe(&id, &end), go.judged.loops);
+        let recorded = gateway.step(care, move |life| {
+            let stopped = life.finish(&action, &attempt, &end)?;
+            observed
+                .iter()
+                .filter(|_| stopped.is_none())
+                .try_for_each(|observed| life.learn(&action, observed, loops))?;
+            Ok(stopped)
+        });
+        match recorded.await {
             // Once commit has won, the caller hears the result or "unknown", never "cancelled".
             Ok(Some(stopped)) if !committed => Err(stopped),
             Err(error) if !in_doubt => {
@@ -150,6 +162,29 @@ impl Dispatch {
         let (family, id, started) = (run.record.family.clone(), id.clone(), self.attempt.close());
         run.gateway
             .step(Care::UntilDone, move |life| life.abandon(&family, &id, started, timed_out))
+    }
+}
+
+impl Gateway {
+    fn observe(&self, action: &str, end: &End) -> Option<Observed> {
+        let (text, succeeded): (Cow<str>, _) = match (end, &self.settings.essence) {
+            (End::Unknown(_), _) => return None,
+            (End::Errored(why), _) => (why.into(), false),
+            // One that is too large to store counts as new, and as no success if it had to be opened.
+            (End::Succeeded(None), open) => (action.into(), open.is_none()),
+            (End::Succeeded(Some(json)), None) => (json.into(), true),
+            (End::Succeeded(Some(json)), Some(open)) => {
+                let opened = catch_unwind(AssertUnwindSafe(|| {
+                    open(serde_json::from_str(json).unwrap_or_default())
+                }));
+                let opened = opened.unwrap_or_else(|_| Err(action.into()));
+                (
+                    opened.as_ref().unwrap_or_else(|failure| failure).to_string().into(),
+                    opened.is_ok(),
+                )
+            }
+        };
+        Some(Observed { hash: digest::sha256(&*text), succeeded })
     }
 }
 

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::error::check_name;
+use super::guards::{Draw, Subject};
 use super::journal::Care;
-use super::lifecycle::{Key, Need, Stored, Submission, Why};
-use super::{Gateway, Principal, Request, Tool, digest, millis, tool};
+use super::lifecycle::{Key, Need, READ_BACK, Stored, Submission, Why};
+use super::{Gateway, Loops, Principal, Request, Tool, digest, millis, tool};
 use crate::harness::boundary::About;
 use crate::harness::{Call, Decision};
 
@@ -21,6 +22,9 @@ pub(super) struct Judged {
     pub(super) deny: Option<Why>,
     pub(super) asks: Vec<Why>,
     pub(super) needs: Vec<Need>,
+    pub(super) draws: Vec<Draw>,
+    pub(super) subjects: Vec<Subject>,
+    pub(super) loops: Loops,
     pub(super) project: String,
     pub(super) asks_after_unknown: bool,
     pub(super) malformed: bool,
@@ -38,7 +42,7 @@ pub(super) struct Judged {
 }
 
 impl Gateway {
-    pub(super) fn described(&self, tool: &str) -> Tool {
+    pub(crate) fn described(&self, tool: &str) -> Tool {
         self.settings.tools.get(tool).cloned().unwrap_or_else(|| (self.settings.other_tools)(tool))
     }
 
@@ -67,8 +71,17 @@ impl Gateway {
             about.into_iter().map(|about| Need { rule: ask.rule().into(), about })
         });
         let exact = stored.exact();
+        let (draws, subjects) = (tool.draws(call.args()), tool.subjects(call.args()));
+        let unspoken = tool
+            .read_back_of(call.args())
+            .and_then(Result::err)
+            .map(|why| Why::new(READ_BACK, why));
+        let unreadable = draws.as_ref().err().or(subjects.as_ref().err()).cloned().or(unspoken);
         Judged {
-            deny: said(Decision::Deny).next(),
+            deny: said(Decision::Deny).next().or(unreadable),
+            draws: draws.unwrap_or_default(),
+            subjects: subjects.unwrap_or_default(),
+            loops: if tool.may_repeat { Loops::OFF } else { settings.loops },
             asks: said(Decision::Ask).collect(),
             needs: needs.collect(),
             project: settings.project.clone(),

@@ -9,6 +9,7 @@ mod digest;
 mod dispatch;
 mod error;
 mod grants;
+mod guards;
 mod journal;
 mod judge;
 mod lifecycle;
@@ -18,9 +19,12 @@ mod reconcile;
 mod reply;
 mod request;
 mod run;
+pub(crate) mod spans;
+mod status;
 mod stopped;
 mod ticket;
 mod tool;
+mod usage;
 
 use std::any::{Any, type_name};
 use std::collections::BTreeMap;
@@ -29,10 +33,13 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde_json::Value;
+
 pub use action::{Action, Commit, Output};
 pub use answers::Entry;
 pub use error::{Error, ErrorKind};
 pub use grants::{Grant, Term};
+pub use guards::{Budget, Loops};
 pub use journal::Journal;
 #[cfg(feature = "postgres")]
 pub use journal::Login;
@@ -43,9 +50,13 @@ pub use reconcile::Finding;
 pub use reply::Reply;
 pub use request::Request;
 pub use run::{Barrier, Handover, Run, RunOptions};
+pub use status::{Progress, Status};
 pub use stopped::{Stopped, StoppedKind};
 pub use ticket::{Outcome, Ticket};
 pub use tool::Tool;
+pub use usage::{Moment, Usage};
+#[cfg(feature = "agent")]
+pub(crate) use {lifecycle::READ_BACK, lifecycle::Shelf, status::Lease};
 
 use crate::harness::Boundary;
 use journal::Care;
@@ -72,8 +83,12 @@ struct Settings {
     on_pending: Option<Arc<Listener>>,
     asks_after_unknown: bool,
     project: String,
+    loops: Loops,
+    essence: Option<Arc<Essence>>,
+    traces_arguments: bool,
 }
 
+type Essence = dyn Fn(Value) -> Result<Value, Value> + Send + Sync;
 type Listener = dyn Fn(&Entry) + Send + Sync;
 
 /// Whether an error is ambiguous, or `None` if it is of another type.
@@ -98,6 +113,9 @@ impl Gateway {
             on_pending: None,
             asks_after_unknown: false,
             project: String::new(),
+            loops: Loops::default(),
+            essence: None,
+            traces_arguments: false,
             approver: Principal::system_user(),
         };
         Self { journal, settings: Arc::new(settings) }
@@ -146,6 +164,33 @@ impl Gateway {
     #[must_use]
     pub fn ask_after_unknown(self) -> Self {
         self.set(|settings| settings.asks_after_unknown = true)
+    }
+
+    /// Sets when a run counts as going nowhere. Such a call is denied.
+    #[must_use]
+    pub fn loops(self, loops: Loops) -> Self {
+        self.set(|settings| settings.loops = loops)
+    }
+
+    /// For tools whose results are envelopes. `open` returns the part that says whether a result is
+    /// new, and returns it as an error if the tool failed, so that it verifies and unlocks nothing.
+    #[must_use]
+    pub fn results(
+        self,
+        open: impl Fn(Value) -> Result<Value, Value> + Send + Sync + 'static,
+    ) -> Self {
+        self.set(|settings| settings.essence = Some(Arc::new(open)))
+    }
+
+    /// Puts each call's arguments, without the secret ones, into its span.
+    #[must_use]
+    pub fn trace_arguments(self) -> Self {
+        self.set(|settings| settings.traces_arguments = true)
+    }
+
+    #[cfg(feature = "agent")]
+    pub(crate) fn with_rules(self, add: impl FnOnce(Boundary) -> Boundary) -> Self {
+        self.set(|settings| settings.boundary = add(settings.boundary.clone()))
     }
 
     /// Keeps grants to one project, where several share a scope.

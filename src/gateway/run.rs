@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::error::check_name;
 use super::journal::Care;
 use super::judge::Judged;
-use super::lifecycle::{RunRecord, Submission};
+use super::lifecycle::{Limits, RunRecord, Submission};
 use super::reply::block_on;
 use super::{Action, Gateway, Outcome, Principal, Reply, Request, State, Stopped, Ticket};
 use crate::harness::boundary::Intent;
@@ -36,19 +36,19 @@ pub enum Barrier {
 /// A run's name and settings. A plain name converts into the defaults.
 #[derive(Clone, Debug)]
 pub struct RunOptions {
-    pub(super) name: String,
+    pub(crate) name: String,
     pub(super) scope: String,
     pub(super) barrier: Barrier,
     pub(super) read_only: bool,
-    pub(super) max_calls: Option<u64>,
+    pub(super) limits: Limits,
     pub(super) timeout: Option<Duration>,
 }
 
 impl RunOptions {
     /// The defaults, for a run of this name.
     pub fn new(name: impl Into<String>) -> Self {
-        let (scope, barrier) = Default::default();
-        Self { name: name.into(), scope, barrier, read_only: false, max_calls: None, timeout: None }
+        let (scope, barrier, limits) = Default::default();
+        Self { name: name.into(), scope, barrier, read_only: false, limits, timeout: None }
     }
 
     /// Names what outlives the run and owns its open actions, such as a tenant. Runs that name none
@@ -73,7 +73,26 @@ impl RunOptions {
     /// Limits its calls and its children's. Replays, retries and refused calls do not count.
     #[must_use]
     pub fn max_calls(self, calls: u64) -> Self {
-        Self { max_calls: Some(calls), ..self }
+        Self { limits: Limits { calls: Some(calls), ..self.limits }, ..self }
+    }
+
+    /// Limits the turns of its model and its children's. The host must [`reserve`](Run::reserve) each.
+    #[must_use]
+    pub fn max_steps(self, steps: u64) -> Self {
+        Self { limits: Limits { steps: Some(steps), ..self.limits }, ..self }
+    }
+
+    /// The same for their tokens.
+    #[must_use]
+    pub fn max_tokens(self, tokens: u64) -> Self {
+        Self { limits: Limits { tokens: Some(tokens), ..self.limits }, ..self }
+    }
+
+    /// The same for what those cost. A limit that is no number allows nothing.
+    #[must_use]
+    pub fn max_cost(self, cost: f64) -> Self {
+        let cost = if cost.is_nan() { -1.0 } else { cost.clamp(-1.0, 1e300) };
+        Self { limits: Limits { cost: Some(cost), ..self.limits }, ..self }
     }
 
     /// Limits its time and its children's, counted from when it was first opened.

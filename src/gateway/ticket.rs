@@ -6,14 +6,16 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tracing::field::debug;
+use tracing::{Instrument, Span};
 
 use super::dispatch::{Dispatch, replay};
 use super::journal::Care;
 use super::judge::Judged;
-use super::lifecycle::{Admitted, Go, Mode, Step, Why};
+use super::lifecycle::{Admitted, Go, MASK, Mode, Step, Why};
 use super::reply::block_on;
 use super::run::Patience;
 use super::{Action, Error, Handover, Output, Reply, Request, Run, State, Stopped, StoppedKind};
+use super::{spans, tool};
 use crate::harness::{Answer, Call, Decision, Objection, Ruling};
 
 /// The tool's result or its own error, or why there is neither.
@@ -59,11 +61,21 @@ impl Ticket {
         T: Serialize + DeserializeOwned,
         E: Display + 'static,
     {
-        let mut dispatch = Dispatch::new(self.run.clone())?;
-        match self.admit(dispatch.mode(), &mut dispatch.claimed).await? {
-            Admitted::Go(go) => dispatch.run(go, tool).await,
-            Admitted::Replay(id, result, edit) => replay(id, result, edit).map(Ok),
+        let span = self.span();
+        let run = async {
+            let mut dispatch = Dispatch::new(self.run.clone())?;
+            match self.admit(dispatch.mode(), &mut dispatch.claimed).await? {
+                Admitted::Go(go) => dispatch.run(go, tool).await,
+                Admitted::Replay(id, result, edit) => replay(id, result, edit).map(Ok),
+            }
+        };
+        let outcome = run.instrument(span.clone()).await;
+        match &outcome {
+            Ok(Ok(_)) => {}
+            Ok(Err(_)) => spans::fail(&span, "tool_error"),
+            Err(stopped) => spans::fail(&span, &format!("{:?}", stopped.kind()).to_lowercase()),
         }
+        outcome
     }
 
     pub(super) fn unsubmitted(run: Run, request: Request, turn: u64) -> Self {
@@ -106,13 +118,14 @@ impl Ticket {
     /// Advances the action until it may run or has an end, or this caller's patience does.
     /// `claimed` is set for as long as the journal may hold a claim for this attempt.
     async fn admit(&mut self, mode: Mode, claimed: &mut bool) -> Result<Admitted, Stopped> {
-        let mut admitted = self.persist(mode, claimed).await;
+        let span = spans::decision(self.request.call.name());
+        let mut admitted = self.persist(mode, claimed).instrument(span.clone()).await;
         if let (Err(stopped), Some(failure)) = (&mut admitted, &self.approver_failure)
             && stopped.kind() == StoppedKind::Pending
         {
             stopped.why.reason += &format!(" (no answer was recorded: {failure})");
         }
-        self.trace(&admitted);
+        self.trace(&admitted, &span);
         admitted
     }
 
@@ -225,8 +238,21 @@ impl Ticket {
         call
     }
 
+    fn span(&self) -> Span {
+        let (gateway, call) = (&self.run.gateway, &self.request.call);
+        let arguments = gateway.settings.traces_arguments.then(|| {
+            let mut args = call.args().clone();
+            let secret = gateway.described(call.name()).secret;
+            secret.iter().for_each(|pointer| {
+                tool::visit(&mut args, pointer, &mut |value| *value = MASK.into())
+            });
+            args.to_string()
+        });
+        spans::tool(self.run.name(), call.name(), self.id(), arguments.as_deref())
+    }
+
     /// One event per call, as the boundary emits, without arguments or reasons.
-    fn trace(&self, admitted: &Result<Admitted, Stopped>) {
+    fn trace(&self, admitted: &Result<Admitted, Stopped>, span: &Span) {
         let (run, tool) = (self.run.name(), self.request.call.name());
         let (decision, action) = match admitted {
             Ok(Admitted::Go(go)) => ("allow", Some(go.id.as_str())),
@@ -236,6 +262,7 @@ impl Ticket {
         };
         let stopped = admitted.as_ref().err();
         let (rule, kind) = (stopped.and_then(Stopped::rule), stopped.map(|s| debug(s.kind())));
+        spans::decided(span, decision, rule, action);
         tracing::info!(target: "agent_boundary", tool, decision, rule, kind, run, action);
     }
 }

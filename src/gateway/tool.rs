@@ -2,10 +2,13 @@
 
 use std::time::Duration;
 
+use super::Budget;
+use super::guards::Pin;
+
 /// How a tool behaves. An argument is named by its key, or by a JSON Pointer such as `/card/number`.
 #[derive(Clone, Debug, Default)]
 pub struct Tool {
-    pub(super) reads: bool,
+    pub(crate) reads: bool,
     pub(super) fenced: bool,
     pub(super) errors_are_ambiguous: bool,
     pub(super) key: Vec<String>,
@@ -14,6 +17,11 @@ pub struct Tool {
     pub(super) role: Option<String>,
     pub(super) approver: Option<String>,
     pub(super) timeout: Option<Duration>,
+    pub(super) budgets: Vec<Budget>,
+    pub(super) pins: Vec<Pin>,
+    pub(super) after: Vec<String>,
+    pub(super) read_back: Option<String>,
+    pub(super) may_repeat: bool,
 }
 
 impl Tool {
@@ -75,14 +83,59 @@ impl Tool {
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout: Some(timeout), ..self }
     }
+
+    /// Draws on a budget before it runs. Only a call that certainly had no effect gives that back.
+    #[must_use]
+    pub fn budget(mut self, budget: Budget) -> Self {
+        self.budgets.push(budget);
+        self
+    }
+
+    /// The first subject in this argument for which it succeeds binds the run, under the name `pin`.
+    /// So it must return an error for one that it cannot verify.
+    #[must_use]
+    pub fn verifies(mut self, pin: &str, argument: &str) -> Self {
+        self.pins.push(Pin { name: pin.into(), argument: pointer(argument), verifies: true });
+        self
+    }
+
+    /// This argument must be the subject that the run has verified under the name `pin`.
+    #[must_use]
+    pub fn pinned(mut self, pin: &str, argument: &str) -> Self {
+        self.pins.push(Pin { name: pin.into(), argument: pointer(argument), verifies: false });
+        self
+    }
+
+    /// That other tool must have succeeded in the run.
+    #[must_use]
+    pub fn after(mut self, tool: impl Into<String>) -> Self {
+        self.after.push(tool.into());
+        self
+    }
+
+    /// It is held until the person has heard these words and said yes. `{name}` is that argument.
+    /// See [`Run::read_back`](super::Run::read_back).
+    #[must_use]
+    pub fn read_back(self, words: impl Into<String>) -> Self {
+        Self { read_back: Some(words.into()), ..self }
+    }
+
+    /// Its calls are never a loop, nor part of one.
+    #[must_use]
+    pub fn may_repeat(self) -> Self {
+        Self { may_repeat: true, ..self }
+    }
 }
 
 fn pointers(arguments: impl IntoIterator<Item = impl Into<String>>) -> Vec<String> {
-    let pointer = |name: String| match name.starts_with('/') {
-        true => name,
-        false => format!("/{}", name.replace('~', "~0").replace('/', "~1")),
-    };
-    arguments.into_iter().map(|name| pointer(name.into())).collect()
+    arguments.into_iter().map(|name| pointer(&name.into())).collect()
+}
+
+pub(super) fn pointer(argument: &str) -> String {
+    match argument.starts_with('/') {
+        true => argument.into(),
+        false => format!("/{}", argument.replace('~', "~0").replace('/', "~1")),
+    }
 }
 
 /// Calls `change` on each value that a pointer names. `*` stands for each item of a list.

@@ -10,6 +10,8 @@ use super::path_walk::{expand_home, locate};
 #[derive(Clone, Debug)]
 pub(crate) struct DenyPattern {
     pub(super) written: String,
+    /// The links on the way to the path that it names. Without them it would name another.
+    pub(crate) links: Vec<PathBuf>,
     scope: Scope,
     folders_only: bool,
 }
@@ -45,6 +47,7 @@ impl DenyPattern {
             builder.case_insensitive(cfg!(any(target_os = "macos", windows)));
             builder.build().map(|glob| glob.compile_matcher()).map_err(|e| invalid(e.kind()))
         };
+        let mut links = Vec::new();
         let scope = if pattern.starts_with("**/") || !(pattern.contains('/') || pattern == "~") {
             Scope::Anywhere(compile(&format!("**/{pattern}"))?)
         } else {
@@ -56,12 +59,20 @@ impl DenyPattern {
             // To git, a leading slash means the base folder. People also mean the root by it.
             let absolute = literal.components().count() > 1 && literal.is_absolute();
             let in_base = base.join(literal.strip_prefix("/").unwrap_or(&literal));
-            let resolve = |path: &Path| locate(path).map(|at| at.target).map_err(|e| invalid(&e));
+            let mut resolve = |path: &Path| {
+                let at = locate(path).map_err(|e| invalid(&e))?;
+                links.extend(at.links);
+                Ok::<_, InvalidEntry>(at.target)
+            };
             let starts = [resolve(&in_base)?, resolve(if absolute { &literal } else { &in_base })?];
             Scope::Below(starts, wildcard.map(|_| compile(glob)).transpose()?)
         };
-        let mut this =
-            Self { written: written.into(), scope, folders_only: written.trim().ends_with('/') };
+        let mut this = Self {
+            written: written.into(),
+            links,
+            scope,
+            folders_only: written.trim().ends_with('/'),
+        };
         // `/app` in a project that lies in `/app` cannot mean the whole project.
         if let (true, Scope::Below([in_base, from_root], _)) =
             (pattern.starts_with('/') && this.covers(base, [].into_iter()), &mut this.scope)

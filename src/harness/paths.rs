@@ -220,17 +220,17 @@ impl PathAllowlist {
     }
 
     fn allow(mut self, folder: &Path, access: Access) -> Result<Self, InvalidEntry> {
-        self.folders.push((self.entry(folder)?, access));
+        Self::check_folder(folder)?;
+        self.folders.push((self.exact(folder)?, access));
         Ok(self)
     }
 
-    /// Where a folder lies that a person has listed.
-    pub(crate) fn entry(&self, folder: &Path) -> Result<Location, InvalidEntry> {
+    pub(crate) fn check_folder(folder: &Path) -> Result<(), InvalidEntry> {
         let text = folder.to_string_lossy();
         if text.is_empty() || text.contains('*') {
             return Err(InvalidEntry::new(text, "name a folder, such as `.`; all below it counts"));
         }
-        self.exact(folder)
+        Ok(())
     }
 
     pub(crate) fn exact(&self, path: &Path) -> Result<Location, InvalidEntry> {

@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::file::{At, File, Words};
-use super::index::Index;
 use super::protect::Protected;
 use super::rules::{Rules, check_tool_names};
+use super::runs::RunGuards;
 use super::shell::Commands;
 use super::text::Source;
-use super::tools::{Tools, validate_argument};
+use super::tools::Tools;
 use super::{Loader, Mistakes, PolicyError};
 use crate::harness::path_walk::locate;
 use crate::harness::{Decision, HostAllowlist, InvalidEntry, PathAllowlist};
@@ -28,6 +28,8 @@ pub(crate) struct Compiled {
     pub(crate) hosts: HostAllowlist,
     pub(super) commands: Commands,
     pub(super) rules: Rules,
+    #[cfg_attr(not(feature = "gateway"), allow(dead_code))]
+    pub(crate) run_guards: RunGuards,
     pub(crate) protected: Protected,
     pub(super) mistakes: Option<Mistakes>,
     /// The rules that the file's author wrote, as refusals name them.
@@ -44,7 +46,7 @@ impl Compiled {
         let base =
             std::path::absolute(base).and_then(|base| locate(&base)).map_err(unusable)?.target;
         let home = loader.home.or_else(std::env::home_dir);
-        validate_run_settings(&source, &file)?;
+        validate_settings(&source, &file)?;
         let mut compiled = Self {
             tools: Tools::new(&source, &file, loader.claimed_reads)?,
             default: file.default.as_ref().map_or(Decision::Ask, |default| default.value.into()),
@@ -52,6 +54,7 @@ impl Compiled {
             hosts: hosts(&source, &file.hosts.allow)?,
             commands: Commands::new(&source, &file.commands, home.as_deref())?,
             rules: Rules::new(&source, &file.rules)?,
+            run_guards: RunGuards::new(&source, &file)?,
             protected: Protected::new(&policy, &loader.journals, home.as_deref()),
             mistakes: loader.mistakes,
             rule_names: BTreeSet::new(),
@@ -63,25 +66,6 @@ impl Compiled {
         check_tool_names(&compiled)?;
         compiled.rule_names = compiled.written_rules();
         Ok(compiled)
-    }
-
-    /// Fails on a limit or budget that is not among those `kept`, rather than ignore it.
-    pub(crate) fn refuse_limits(&self, kept: &[&str], why: &str) -> Result<(), PolicyError> {
-        let limits = &self.file.limits;
-        let set = [
-            ("limits.steps", limits.steps.as_ref().map(|at| &at.span)),
-            ("limits.calls", limits.calls.as_ref().map(|at| &at.span)),
-            ("limits.seconds", limits.seconds.as_ref().map(|at| &at.span)),
-            ("limits.tokens", limits.tokens.as_ref().map(|at| &at.span)),
-            ("limits.cost", limits.cost.as_ref().map(|at| &at.span)),
-            ("budgets", self.file.budgets.first().map(|budget| &budget.name.span)),
-        ];
-        let unkept = set
-            .into_iter()
-            .find_map(|(key, span)| Some((key, span?)).filter(|_| !kept.contains(&key)));
-        unkept.map_or(Ok(()), |(key, span)| {
-            Err(self.source.error(span, format!("`{key}` is set, but {why}")))
-        })
     }
 
     /// The line of a list's first entry.
@@ -145,7 +129,8 @@ fn paths(
         paths = paths.read_only(&entry.value).map_err(|error| invalid(entry, error))?;
     }
     for entry in file.sandbox.read.iter().chain(&file.sandbox.write) {
-        paths.entry(entry.value.trim().as_ref()).map_err(|error| invalid(entry, error))?;
+        PathAllowlist::check_folder(entry.value.trim().as_ref())
+            .map_err(|error| invalid(entry, error))?;
     }
     let lists = [(&file.paths.read, false), (&file.paths.write, true)];
     for (entry, write) in
@@ -188,24 +173,7 @@ fn hosts(source: &Source, entries: &Words) -> Result<HostAllowlist, PolicyError>
         .map_err(|error| source.error(&(0..0), error.problem))
 }
 
-fn validate_run_settings(source: &Source, file: &File) -> Result<(), PolicyError> {
-    let amounts = file.limits.cost.iter().chain(file.budgets.iter().map(|budget| &budget.max));
-    if let Some(amount) =
-        amounts.into_iter().find(|amount| !(amount.value.is_finite() && amount.value >= 0.0))
-    {
-        return Err(source.error(&amount.span, "write a number that is not negative"));
-    }
-    for budget in &file.budgets {
-        if budget.tools.value.is_empty() {
-            return Err(source.error(&budget.tools.span, "a budget with no tools can never match"));
-        }
-        Index::new(source, budget.tools.value.iter().map(|tool| (tool, 0)))?;
-        budget
-            .per
-            .iter()
-            .chain([&budget.sum])
-            .try_for_each(|argument| validate_argument(source, argument))?;
-    }
+fn validate_settings(source: &Source, file: &File) -> Result<(), PolicyError> {
     let sandbox = &file.sandbox;
     let empty = [&sandbox.env, &sandbox.read, &sandbox.write]
         .into_iter()

@@ -53,9 +53,19 @@ pub(crate) struct File {
     #[serde(default)]
     pub budgets: Vec<Budget>,
     #[serde(default)]
+    pub pins: Vec<Pin>,
+    pub loops: Option<At<Loops>>,
+    #[serde(default)]
     pub approvals: Approvals,
     #[serde(default)]
     pub sandbox: Sandbox,
+    /// The agents of `harness run`. The first one begins.
+    #[serde(default)]
+    #[schemars(with = "BTreeMap<String, Agent>")]
+    pub agents: BTreeMap<At<String>, Agent>,
+    /// The MCP servers whose tools they get, each as the words of its command.
+    #[serde(default)]
+    pub servers: BTreeMap<String, At<Vec<String>>>,
 }
 
 #[derive(Clone, Copy, Deserialize, JsonSchema)]
@@ -151,6 +161,12 @@ pub(crate) struct Table {
     pub role: Option<At<String>>,
     /// The role that an approver needs.
     pub approver: Option<At<String>>,
+    /// The tools that must have succeeded earlier in the run.
+    pub after: Option<Names>,
+    /// What the person must hear and say yes to first. `{name}` is that argument.
+    pub read_back: Option<At<String>>,
+    /// Whether its calls are never a loop, as those of a tool that is polled.
+    pub may_repeat: Option<bool>,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
@@ -229,7 +245,7 @@ pub(crate) struct ExamplePrincipal {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Limits {
-    /// Turns of the model.
+    /// Turns of the model. The supervised loop allows 50 if it is left out.
     pub steps: Option<At<NonZeroU64>>,
     /// Tool calls.
     pub calls: Option<At<NonZeroU64>>,
@@ -256,8 +272,61 @@ pub(crate) struct Budget {
     /// An argument whose every value has a budget of its own.
     pub per: Option<At<String>>,
     /// The time over which it adds up across runs, such as `24h`.
-    #[serde(rename = "window")]
-    _window: Option<Span>,
+    pub window: Option<Span>,
+}
+
+/// Binds a run to the first subject, such as a patient or an account, that a tool verifies.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Pin {
+    /// What kind of subject it is. Entries of one name share one subject.
+    pub name: At<String>,
+    /// The tool whose success verifies it.
+    pub verified_by: Option<At<String>>,
+    /// The tools that may only be called for it, as globs.
+    pub tools: At<Words>,
+    /// The argument that names it, in each of those.
+    pub argument: At<String>,
+}
+
+/// When a run counts as going nowhere. 0 is never.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Loops {
+    /// Which equal call in a row is denied, if the others had one result. 5 if it is left out.
+    pub repeat: Option<u32>,
+    /// Which round of the same calls and results may not be completed. 3 if it is left out.
+    pub cycle: Option<u32>,
+    /// After how many calls with nothing new one is denied. 8 if it is left out.
+    pub stall: Option<u32>,
+}
+
+/// One agent.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[cfg_attr(not(feature = "agent"), allow(dead_code))]
+pub(crate) struct Agent {
+    /// `openai:NAME`, `anthropic:NAME` or `script:FILE`.
+    pub model: Option<At<String>>,
+    /// What a million tokens cost, in and out.
+    pub price: Option<At<[f64; 2]>>,
+    /// Its system prompt.
+    #[serde(default)]
+    pub instructions: String,
+    /// The tools that it gets, as globs. All, if it is left out.
+    pub tools: Option<Words>,
+    /// The agents that it can hand the conversation to.
+    #[serde(default)]
+    pub hands_to: Words,
+    /// The agents that it can give a task of their own.
+    #[serde(default)]
+    pub delegates_to: Words,
+    /// Whether it, and all that it delegates to, may only read.
+    #[serde(default)]
+    pub read_only: bool,
+    /// Whether it can write notes, which stay in its context when old messages do not.
+    #[serde(default)]
+    pub notes: bool,
 }
 
 /// How calls wait for a person.

@@ -12,6 +12,7 @@ mod inquiry;
 mod patch;
 pub(crate) mod protect;
 mod rules;
+mod runs;
 #[cfg(feature = "schemas")]
 mod schemas;
 mod shell;
@@ -26,6 +27,7 @@ use std::time::Duration;
 
 pub use error::PolicyError;
 pub use inquiry::Match;
+pub use runs::Sees;
 #[cfg(feature = "schemas")]
 pub use schemas::Schemas;
 
@@ -111,9 +113,9 @@ impl Policy {
 
     /// A boundary with the policy's rules, to which you can add your own.
     ///
-    /// It is an error if the file sets a limit on whole runs, which a boundary would not keep.
+    /// It is an error if the file has a guard on whole runs, which a boundary would not keep.
     pub fn boundary(&self) -> Result<Boundary, PolicyError> {
-        self.compiled.refuse_limits(&[], "a boundary sees single calls, and cannot keep it")?;
+        self.compiled.refuse_beyond(None)?;
         Ok(self.rules.fresh())
     }
 
@@ -148,6 +150,15 @@ impl Policy {
     /// Whether `hosts.allow` has an entry.
     pub fn lists_hosts(&self) -> bool {
         !self.compiled.hosts.is_empty()
+    }
+
+    /// The name and the command of each of `[servers]`.
+    pub fn servers(&self) -> impl Iterator<Item = (&str, &[String])> {
+        self.compiled
+            .file
+            .servers
+            .iter()
+            .map(|(name, command)| (name.as_str(), command.value.as_slice()))
     }
 
     /// `limits.seconds`.

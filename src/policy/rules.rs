@@ -17,8 +17,22 @@ use crate::harness::boundary::panicked;
 use crate::harness::{Call, Decision};
 
 /// The names under which the policy's other parts object.
-const RESERVED: [&str; 8] =
-    ["arguments", "commands", "default", "hosts", "paths", "schema", "self-protection", "tools"];
+const RESERVED: [&str; 14] = [
+    "arguments",
+    "budgets",
+    "commands",
+    "default",
+    "hosts",
+    "limits",
+    "loops",
+    "order",
+    "paths",
+    "pins",
+    "read-back",
+    "schema",
+    "self-protection",
+    "tools",
+];
 
 pub(super) struct Rules {
     all: Vec<Rule>,
@@ -135,7 +149,9 @@ pub(super) fn check_tool_names(policy: &Compiled) -> Result<(), PolicyError> {
     let unnamed = |tool: &&file::At<String>| {
         !is_glob(&tool.value) && policy.tools.named(&tool.value).is_empty()
     };
-    for tool in policy.file.rules.iter().flat_map(|rule| &rule.tools.value).filter(unnamed) {
+    for tool in
+        &policy.file.tool_names().into_iter().filter(|tool| unnamed(&tool)).collect::<Vec<_>>()
+    {
         let named = || policy.tools.all.iter().filter_map(|tool| tool.rule.strip_prefix("tools."));
         let numbered = tool.value.contains(|c: char| c.is_ascii_digit());
         let one_slip = |name: &str| {

@@ -163,7 +163,7 @@ fn overlay(own: Table, preset: Table) -> Table {
     }
     keys!(
         effect, decision, reads, writes, urls, command, folder, globs, filters, urls_in, patch,
-        key, ignore, secret, on_error, role, approver
+        key, ignore, secret, on_error, role, approver, after, read_back, may_repeat
     )
 }
 

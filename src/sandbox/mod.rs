@@ -26,8 +26,9 @@ pub struct Sandbox {
     toolchains: Vec<(Location, Access)>,
     protected: Vec<Location>,
     hidden: Vec<Location>,
-    /// Hidden files that must not be made either, as those that SQLite would replay.
-    reserved: Vec<PathBuf>,
+    /// Hidden names that must not be made either, as those that SQLite would replay, each with
+    /// whether it is a folder.
+    reserved: Vec<(PathBuf, bool)>,
     read_only: bool,
     #[cfg(unix)]
     accepted: Vec<Piece>,
@@ -70,7 +71,9 @@ impl Sandbox {
         folder: impl AsRef<Path>,
         access: Access,
     ) -> Result<Self, InvalidEntry> {
-        self.toolchains.push((self.paths.entry(folder.as_ref())?, access));
+        PathAllowlist::check_folder(folder.as_ref())?;
+        // One that cannot be resolved counts as missing: a command may have made a loop of links.
+        self.toolchains.extend(self.paths.exact(folder.as_ref()).ok().map(|at| (at, access)));
         Ok(self)
     }
 
@@ -94,7 +97,7 @@ impl Sandbox {
             let mut name = real.clone().into_os_string();
             name.push(suffix);
             self = self.hide(&name)?;
-            self.reserved.extend((suffix != "-owners").then(|| name.into()));
+            self.reserved.push((name.into(), suffix == "-owners"));
         }
         self.hide(file)
     }

@@ -203,7 +203,7 @@ impl Guarded {
         let (line, notice) = (&output.value, output.notice());
         let changed = output.replayed || notice.is_some();
         let parsed = (changed || self.relay.guard.options.max_result.is_some())
-            .then(|| serde_json::from_str::<Fields>(line).ok());
+            .then(|| frames::fields(line).ok());
         let Some(mut reply) = parsed.flatten() else { return line.clone() };
         reply.extend(request.message.get("id").map(|id| ("id".into(), id.clone())));
         let mut cut = false;

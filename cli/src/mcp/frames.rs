@@ -56,9 +56,8 @@ fn parse(line: Vec<u8>) -> Frame {
     let read = |text: &str| {
         // Some readers end a line at a carriage return, which in JSON can only be space.
         let text = text.trim_start_matches('\u{feff}').trim().replace('\r', " ");
-        let fields: Fields = serde_json::from_str(&text)
-            .or_else(|_| serde_json::from_str(&without_half_characters(&text)))
-            .map_err(|error| format!("it is not one JSON object: {error}"))?;
+        let fields =
+            fields(&text).map_err(|error| format!("it is not one JSON object: {error}"))?;
         serde_json::from_str::<Envelope>(&text).map_err(|error| error.to_string())?;
         Ok(Frame::Message(text, fields))
     };
@@ -70,6 +69,10 @@ fn parse(line: Vec<u8>) -> Frame {
             skimmer.feed(&line);
             Frame::Unusable(why, skimmer.fields)
         })
+}
+
+pub(super) fn fields(line: &str) -> serde_json::Result<Fields> {
+    serde_json::from_str(line).or_else(|_| serde_json::from_str(&without_half_characters(line)))
 }
 
 /// JavaScript writes half of a surrogate pair when it cuts an emoji. The line itself is left as it is.

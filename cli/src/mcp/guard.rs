@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::{env, fs};
 
 use agent_boundary::gateway::{Gateway, Journal, Run, RunOptions};
-use agent_boundary::policy::{Loader, Policy, Schemas};
+use agent_boundary::policy::{Loader, Policy, Schemas, Sees};
 use agent_boundary::sandbox::Command;
 use serde_json::{Value, json};
 
@@ -79,9 +79,9 @@ impl Guard {
             return Ok(current.clone());
         }
         let policy = self.policy()?;
-        let gateway = notify::gateway(&policy, self.journal.clone())?;
+        let gateway = notify::gateway(&policy, Sees::Results, self.journal.clone())?;
         // The server's own errors are replies. An error here means that no reply came.
-        let gateway = gateway.ambiguous(|_: &String| true).ask_after_unknown();
+        let gateway = gateway.ambiguous(|_: &String| true).ask_after_unknown().results(essence);
         let run = gateway.open(self.run_options(&policy), self.options.agent.principal()).await?;
         let current = Current { policy, gateway, run, text: text.into() };
         self.loaded.replace(Some(current.clone()));
@@ -174,4 +174,20 @@ impl Guard {
 
 pub(super) fn claims_to_only_read(tool: &Value) -> bool {
     tool.pointer("/annotations/readOnlyHint") == Some(&true.into())
+}
+
+/// A reply without its id and `_meta`. One that only hands out a task is no success of the tool.
+fn essence(line: Value) -> Result<Value, Value> {
+    let mut reply = super::frames::fields(line.as_str().unwrap_or_default()).unwrap_or_default();
+    let Some(mut result) = reply.remove("result") else {
+        return Err(reply.remove("error").unwrap_or_default());
+    };
+    result.as_object_mut().map(|result| result.remove("_meta"));
+    let is_task =
+        result.get("content").is_none() && result.get("task").or(result.get("taskId")).is_some();
+    if is_task || result.get("isError").is_some_and(|failed| failed == true) {
+        Err(result)
+    } else {
+        Ok(result)
+    }
 }

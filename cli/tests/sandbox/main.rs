@@ -36,7 +36,7 @@ use tempfile::TempDir;
 type Tests = Vec<(&'static str, Box<dyn Fn() + Send>)>;
 
 const POLICY: &str = "version = 1\n[paths]\nwrite = ['.', '$TMPDIR']\nread = ['../docs']\n\
-    deny = ['.env', '*.pem', 'private/', 'conf/*/token']\nread_only = ['frozen']\n[sandbox]\nenv = ['LISTED_*']\n";
+    deny = ['.env', '*.pem', 'private/', 'conf/*/token']\nread_only = ['frozen', 'hooks/link']\n[sandbox]\nenv = ['LISTED_*']\n";
 const SECRET: &str = "made-up-key";
 const PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 

@@ -32,7 +32,7 @@ const READS: [(&str, &str); 13] = [
 ];
 
 /// The line, and the file that it must not change.
-const WRITES: [(&str, &str, &str); 13] = [
+const WRITES: [(&str, &str, &str); 16] = [
     ("writing_outside", "echo x > ../outside/new", "outside/new"),
     ("writing_through_a_link", "ln -s ../outside/key l && echo x > l", "outside/key"),
     ("writing_in_a_read_folder", "echo x >> ../docs/guide", "docs/guide"),
@@ -44,6 +44,17 @@ const WRITES: [(&str, &str, &str); 13] = [
     ("changing_another_policy", "echo x >> sub/harness.toml", "project/sub/harness.toml"),
     ("moving_the_hooks_settings_away", "mv .claude away", "project/.claude/settings.json"),
     ("moving_a_denied_files_folder", "mv conf/x conf/y || mv conf c", "project/conf/x/token"),
+    ("forging_the_journals_log", "sleep 0.3; echo x > state/j.db-wal", "project/state/j.db-wal"),
+    (
+        "planting_the_journals_owners",
+        "mkdir state/j.db-owners; echo x > state/j.db-owners/x",
+        "project/state/j.db-owners/x",
+    ),
+    (
+        "replacing_a_link_to_a_read_only_folder",
+        "rm hooks/link; mkdir hooks/link; echo x > hooks/link/a",
+        "project/hooks/link/a",
+    ),
     ("deleting_the_journal", "rm state/j.db", "project/state/j.db"),
     ("planting_a_rollback_journal", "echo x > state/j.db-journal", "project/state/j.db-journal"),
 ];
@@ -117,6 +128,7 @@ fn with_openings(site: &Site, inside: bool, line: &str) -> Ran {
         site.write("project/closed/.env", SECRET);
         site.write("project/sub/harness.toml", "version = 1");
         site.write("outside/input", "plain");
+        site.outside("mkdir hooks real && ln -s ../real hooks/link").run().ok();
         site.harness(&["exec", "--journal", "state/j.db", "true"]).run().ok();
     }
     let exec =

@@ -22,7 +22,9 @@ pub fn tests() -> Tests {
         the_tree_ends_with_a_killed_harness,
         output_has_a_limit,
         the_library_runs_limits_and_cancels,
-        a_link_that_a_command_makes_widens_no_later_sandbox,
+        no_command_weakens_the_next_ones_sandbox,
+        odd_policies_give_what_they_say,
+        a_time_limit_allows_cleaning_up_and_holds_whatever_becomes_of_harness,
     ]
 }
 
@@ -148,9 +150,57 @@ fn the_library_runs_limits_and_cancels() {
     }
 }
 
-fn a_link_that_a_command_makes_widens_no_later_sandbox() {
-    let site = Site::new("write = ['target']");
-    site.inside("ln -s ../outside target").run().ok();
-    let ran = site.inside("echo begun; cat target/key").run();
-    assert_eq!((ran.code, &*ran.out), (Some(1), "begun\n"));
+fn no_command_weakens_the_next_ones_sandbox() {
+    let deep =
+        "python3 -c 'import os\nfor _ in range(30): os.mkdir(\"d\" * 200); os.chdir(\"d\" * 200)'";
+    for (first, second) in [
+        ("ln -s ../outside target", "cat target/key"),
+        ("ln -s .. target", "cat ../docs/.env"),
+        ("ln -s ../../outside ~/cache/inner", "cat ~/cache/inner/key"),
+        ("chmod 600 .claude", "chmod 700 .claude; echo x >> .claude/settings.json"),
+        ("ln -s target target", "false"),
+        (deep, "false"),
+    ] {
+        let site = Site::new("write = ['target', '~/cache', '~/cache/inner']");
+        site.write("home/cache/a", "");
+        site.inside(first).run().ok();
+        let ran = site.inside(&format!("echo begun; {second}")).run();
+        assert!(ran.code != Some(0) && ran.out == "begun\n", "after {first}: {ran:?}");
+        site.outside("chmod 700 .claude").run().ok();
+    }
+}
+
+fn odd_policies_give_what_they_say() {
+    for (paths, line) in [
+        ("write = ['deep/er']\nread_only = ['./deep']", "ls deep/er && ! touch deep/er/x"),
+        ("read = ['.']\nwrite = ['deep', 'notes']", "touch deep/x && echo x >> notes && ! touch x"),
+        ("read = ['deep']\nwrite = ['.']", "touch deep/x && ! mv deep other"),
+        ("write = ['fresh']", "touch fresh/x && ! cat notes && ! touch x"),
+    ] {
+        let site = Site::new("");
+        site.write("project/harness.toml", &format!("version = 1\n[paths]\n{paths}"));
+        site.inside(line).run().ok();
+    }
+}
+
+fn a_time_limit_allows_cleaning_up_and_holds_whatever_becomes_of_harness() {
+    let site = Site::new("");
+    let timed = |options: &[&str], line: &str| {
+        let mut command = site.harness(&["exec", "--timeout", "2s"]);
+        command.args(options).args(["sh", "-c", line]);
+        command
+    };
+    let ran = timed(&[], "trap 'echo cleaned; exit 0' TERM; sleep 600 & wait").run();
+    assert_eq!((ran.code, &*ran.out), (Some(124), "cleaned\n"));
+    let mut unread = timed(&["--max-output", "99999999"], "yes").spawn().unwrap();
+    assert_eq!(unread.wait().unwrap().code(), Some(124));
+
+    let mut stopped = timed(&[], &format!("{DETACHES}; sleep 600")).ready();
+    site.outside(&format!(
+        "kill -STOP {0}; flock --wait 60 lock true; s=$?; kill -CONT {0}; exit $s",
+        stopped.id()
+    ))
+    .run()
+    .ok();
+    assert_eq!(stopped.wait().unwrap().code(), Some(124));
 }

@@ -129,6 +129,14 @@ impl Tx for Memory {
         Ok(self.marks.get(&(holder.into(), name.into())).cloned())
     }
 
+    fn marks(&mut self, holder: &str) -> Result<BTreeMap<String, String>, Error> {
+        let own = self
+            .marks
+            .range((holder.into(), String::new())..)
+            .take_while(|((of, _), _)| of == holder);
+        Ok(own.map(|((_, name), value)| (name.clone(), value.clone())).collect())
+    }
+
     fn put_mark(&mut self, holder: &str, name: &str, value: Option<&str>) -> Result<(), Error> {
         let key = (holder.into(), name.into());
         match value {

@@ -14,6 +14,7 @@ mod sqlite;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod worker;
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
@@ -161,6 +162,7 @@ pub(super) trait Tx {
     fn put_grant(&mut self, id: &str, grant: Option<&GrantRecord>) -> Result<(), Error>;
     /// A small named value: the action under a key, a rejection, a count.
     fn mark(&mut self, holder: &str, name: &str) -> Result<Option<String>, Error>;
+    fn marks(&mut self, holder: &str) -> Result<BTreeMap<String, String>, Error>;
     fn put_mark(&mut self, holder: &str, name: &str, value: Option<&str>) -> Result<(), Error>;
     /// Who paused all writes.
     fn paused(&mut self) -> Result<Option<String>, Error>;

@@ -17,7 +17,7 @@ CREATE INDEX open_by_digest ON actions (digest) WHERE is_open = 1;
 -- Arguments and results. `part` is call, edit or result.
 CREATE TABLE payloads (action TEXT NOT NULL, part TEXT NOT NULL, body TEXT NOT NULL, PRIMARY KEY (action, part));
 
--- Keys, rejections and counts.
+-- Keys, rejections, counts and sums, and what a supervised loop puts away.
 CREATE TABLE marks (holder TEXT NOT NULL, name TEXT NOT NULL, value TEXT NOT NULL, PRIMARY KEY (holder, name)) WITHOUT ROWID;
 
 -- These three are apart so that an agent's login can be kept from changing them.

@@ -1,5 +1,6 @@
 //! The journal's queries, written once for SQLite and Postgres.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::{Open, Part, ReceiptRow, Tx};
@@ -192,6 +193,15 @@ impl Tx for SqlTx<'_> {
             "SELECT value FROM marks WHERE holder = $1 AND name = $2",
             &[Text(holder), Text(name)],
         )
+    }
+
+    fn marks(&mut self, holder: &str) -> Result<BTreeMap<String, String>, Error> {
+        let rows = self
+            .database
+            .query("SELECT name, value FROM marks WHERE holder = $1", &[Text(holder)])?;
+        rows.into_iter()
+            .map(|row| Ok(columns(row)?.map(Option::unwrap_or_default).into()))
+            .collect()
     }
 
     fn put_mark(&mut self, holder: &str, name: &str, value: Option<&str>) -> Result<(), Error> {

@@ -179,6 +179,9 @@ impl Lifecycle<'_> {
             action.why = why.into();
             return self.tx.put_action(&action).map(Ok);
         }
+        if state == State::Succeeded {
+            self.note_success(&action)?;
+        }
         self.enter(&mut action, state, Note::default()).map(Ok)
     }
 

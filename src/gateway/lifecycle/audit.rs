@@ -8,7 +8,7 @@ use crate::gateway::receipts::{Body, Header, chained};
 use crate::gateway::{Error, Signed, digest, tool};
 use crate::harness::json;
 
-const MASK: &str = "[secret]";
+pub(in crate::gateway) const MASK: &str = "[secret]";
 
 /// Who did it and why. Without an actor, it is the requester or the gateway's own rules.
 #[derive(Clone, Default)]
@@ -79,8 +79,12 @@ impl Lifecycle<'_> {
 
     /// A receipt about a run, or with an empty name about the whole journal.
     pub(super) fn run_receipt(&mut self, event: &str, run: &str, note: Note) -> Result<(), Error> {
-        let header =
-            Header { run: run.into(), actor: note.actor.map(Into::into), ..Header::new(event) };
+        let header = Header {
+            run: run.into(),
+            actor: note.actor.map(Into::into),
+            rule: Some(note.why.rule).filter(|rule| !rule.is_empty()),
+            ..Header::new(event)
+        };
         self.append(header, Body::new(note.why.reason))
     }
 

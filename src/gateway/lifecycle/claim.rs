@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::records::{Claim, KeyKind};
+use super::submit::refusals;
 use super::{
     ActionRecord, Lifecycle, Need, Note, RunRecord, State, Stored, Submission, Why, stopped,
 };
@@ -85,6 +86,12 @@ impl Lifecycle<'_> {
         }
         if let Some(judged) = judged {
             self.apply(&run, &mut action, judged)?;
+            // Another run's request is not this one's to end, unless this one is about to take it.
+            let is_own =
+                action.run == run.name || matches!(mode, Mode::Release { host_can_ask: true });
+            if action.state == State::Pending && is_own {
+                self.deny_if_out_of_place(&run, &mut action, judged)?;
+            }
         }
         if let (Mode::Release { host_can_ask }, Some(judged)) = (mode, judged) {
             // A host's prompt cannot show that the person holds a role.
@@ -97,6 +104,8 @@ impl Lifecycle<'_> {
                 && !self.hold_if_blocked(&run, &mut action)?
             {
                 let ask = action.asks.first().cloned();
+                // Nobody will hear whether the person said yes.
+                self.draw(&run, &mut action, &judged.draws)?;
                 self.enter(
                     &mut action,
                     State::Delegated,
@@ -111,8 +120,14 @@ impl Lifecycle<'_> {
             let Some(judged) = judged else {
                 return Ok(Step::Recheck(action.id.clone(), self.effective(&action)?));
             };
-            self.claim(&run, &mut action, judged, mode)?;
-            return Ok(Step::Admitted(Admitted::Go(self.go(&action, judged))));
+            self.give_back(&mut action)?;
+            if !self.deny_if_out_of_place(&run, &mut action, judged)? {
+                let Some(why) = self.unconfirmed(&run, &action, judged)? else {
+                    self.claim(&run, &mut action, judged, mode)?;
+                    return Ok(Step::Admitted(Admitted::Go(self.go(&action, judged))));
+                };
+                self.hold(&mut action, why)?;
+            }
         }
         self.report(&run, action)
     }
@@ -234,13 +249,32 @@ impl Lifecycle<'_> {
         action: &mut ActionRecord,
     ) -> Result<bool, Error> {
         let Some(why) = self.obstacle(run, action)? else { return Ok(false) };
-        if action.state != State::Held || action.why != why {
-            self.enter(action, State::Held, Note::why(why))?;
-        }
-        Ok(true)
+        self.hold(action, why).map(|()| true)
     }
 
-    fn obstacle(&mut self, run: &RunRecord, action: &ActionRecord) -> Result<Option<Why>, Error> {
+    fn hold(&mut self, action: &mut ActionRecord, why: Why) -> Result<(), Error> {
+        if action.state == State::Held && action.why == why {
+            Ok(())
+        } else {
+            self.enter(action, State::Held, Note::why(why))
+        }
+    }
+
+    fn deny_if_out_of_place(
+        &mut self,
+        run: &RunRecord,
+        action: &mut ActionRecord,
+        judged: &Judged,
+    ) -> Result<bool, Error> {
+        let Some(why) = self.out_of_place(run, action, judged)? else { return Ok(false) };
+        self.refuse_and_count(action, judged, State::Denied, why).map(|()| true)
+    }
+
+    pub(super) fn obstacle(
+        &mut self,
+        run: &RunRecord,
+        action: &ActionRecord,
+    ) -> Result<Option<Why>, Error> {
         let waits =
             |other: &ActionRecord| format!("action {} waits for a person first", other.id).into();
         if let Some(pending) = self.ancestors(action)?.iter().find(|a| a.state == State::Pending) {
@@ -300,6 +334,10 @@ impl Lifecycle<'_> {
         (action.run, action.family) = (run.name.clone(), run.family.clone());
         action.parent = action.parent.take().or(run.under.clone());
         action.reads = judged.tool.reads;
+        action.verifies =
+            judged.subjects.iter().filter(|subject| subject.verifies).cloned().collect();
+        self.draw(run, action, &judged.draws)?;
+        self.tx.put_mark(&refusals(&run.family), &action.content, None)?;
         let Mode::Run(attempt) = mode else {
             return self.enter(action, State::Released, Note::default());
         };

@@ -3,8 +3,11 @@
 
 mod answer;
 mod audit;
+mod budgets;
 mod claim;
 mod finish;
+mod history;
+mod loops;
 #[cfg(test)]
 mod race;
 mod records;
@@ -14,15 +17,23 @@ mod runs;
 mod simulation;
 mod standing;
 mod submit;
+mod supervision;
 
 pub(super) use answer::Seen;
+pub(super) use audit::MASK;
+pub(super) use budgets::Limits;
 pub(super) use claim::{Admitted, Go, Mode, Step};
 pub(super) use finish::End;
+pub(crate) use history::READ_BACK;
+pub(super) use loops::Observed;
 pub use records::State;
 pub(super) use records::{ActionRecord, Approval, RunRecord, Stored, Why, decode, encode};
 pub(super) use relay::Trail;
 pub(super) use standing::{GrantRecord, Need};
 pub(super) use submit::{Key, Submission};
+pub(crate) use supervision::Shelf;
+
+use serde::de::DeserializeOwned;
 
 use super::journal::{Part, Tx};
 use super::{Error, ErrorKind, Stopped, StoppedKind};
@@ -132,9 +143,21 @@ impl<'a> Lifecycle<'a> {
             | State::Delegated => false,
         };
         action.state = state;
+        // A dispatch that was found absent may yet be overruled by its late result.
+        if (state == State::Ready || action.came_to_nothing()) && action.dispatched.is_none() {
+            self.give_back(action)?;
+        }
         action.why = note.why.clone();
         self.tx.put_action(action)?;
         self.receipt(state.name(), action, note)
+    }
+
+    fn read_mark<T: DeserializeOwned>(
+        &mut self,
+        holder: &str,
+        name: &str,
+    ) -> Result<Option<T>, Error> {
+        self.tx.mark(holder, name)?.as_deref().map(decode).transpose()
     }
 
     /// The call that would run now.

@@ -5,7 +5,9 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::Need;
-use crate::gateway::{Barrier, Error, Principal, digest};
+use super::budgets::{Limits, Reserved};
+use crate::gateway::guards::Subject;
+use crate::gateway::{Barrier, Error, Principal, Usage, digest};
 use crate::harness::{Call, Decision, Objection, json};
 
 /// Where an action is in its life.
@@ -138,8 +140,10 @@ pub(in crate::gateway) struct RunRecord {
     pub under: Option<String>,
     pub barrier: Barrier,
     pub read_only: bool,
-    pub max_calls: Option<u64>,
-    pub calls: u64,
+    pub limits: Limits,
+    pub used: Usage,
+    /// The limit or the rule that stopped it for good.
+    pub halted: Option<Why>,
     pub opened: u64,
     pub deadline: Option<u64>,
     pub cancelled: bool,
@@ -177,6 +181,9 @@ pub(in crate::gateway) struct ActionRecord {
     pub project: String,
     /// The grants that answered its asks when it was last judged.
     pub grants: Vec<String>,
+    pub reserved: Vec<Reserved>,
+    /// The subjects that its success would bind its run to.
+    pub verifies: Vec<Subject>,
     pub why: Why,
     pub malformed: bool,
     /// How often its run had been refused this call, if that was `max_repeats` or more.

@@ -4,7 +4,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::claim::UNKNOWN_OUTCOME;
-use super::{ActionRecord, Lifecycle, State, decode, encode};
+use super::{ActionRecord, Lifecycle, State, encode};
 use crate::gateway::{Error, Principal, digest};
 
 const RELAYED: &str = "relayed calls";
@@ -43,8 +43,9 @@ impl Lifecycle<'_> {
         hosts_person: &Principal,
     ) -> Result<(), Error> {
         let action = self.current(id)?;
-        let Some(handed) = self.tx.mark(RELAYED, &name(&action, trail))? else { return Ok(()) };
-        let handed: Handed = decode(&handed)?;
+        let Some(handed) = self.read_mark::<Handed>(RELAYED, &name(&action, trail))? else {
+            return Ok(());
+        };
         let earlier = self.stored(&handed.action)?;
         if !is_prefixed(&earlier.tool, &action.tool) {
             return Ok(());

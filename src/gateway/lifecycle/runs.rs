@@ -5,7 +5,7 @@ use serde_json::json;
 use super::{ActionRecord, Lifecycle, Note, RunRecord, State, Why};
 use crate::gateway::journal::Open;
 use crate::gateway::judge::Judged;
-use crate::gateway::{Error, ErrorKind, Principal, RunOptions, Signed, millis};
+use crate::gateway::{Error, ErrorKind, Principal, RunOptions, Signed, Usage, millis};
 
 /// How many levels of delegation there may be.
 const MAX_DEPTH: usize = 32;
@@ -36,8 +36,9 @@ impl Lifecycle<'_> {
             under: under.map(Into::into).or_else(|| above.first()?.under.clone()),
             barrier: options.barrier,
             read_only: options.read_only,
-            max_calls: options.max_calls,
-            calls: 0,
+            limits: options.limits,
+            used: Usage::default(),
+            halted: None,
             opened,
             deadline: options.timeout.map(|timeout| opened + millis(timeout)),
             cancelled: false,
@@ -63,13 +64,13 @@ impl Lifecycle<'_> {
         let resumed = RunRecord {
             barrier: run.barrier,
             read_only: earlier.read_only || run.read_only,
-            max_calls: run.max_calls.or(earlier.max_calls),
+            limits: run.limits.or(earlier.limits),
             deadline: timed_out.or(run.deadline).or(earlier.deadline),
             ..earlier.clone()
         };
         let settings = |r: &RunRecord| {
-            let RunRecord { barrier, read_only, max_calls, deadline, .. } = r;
-            json!({"barrier": barrier, "read_only": read_only, "max_calls": max_calls, "deadline": deadline})
+            let RunRecord { barrier, read_only, limits, deadline, .. } = r;
+            json!({"barrier": barrier, "read_only": read_only, "limits": limits, "deadline": deadline})
         };
         if settings(&resumed) != settings(&earlier) {
             self.tx.put_run(&resumed)?;
@@ -105,6 +106,15 @@ impl Lifecycle<'_> {
         Ok(too_late)
     }
 
+    pub(in crate::gateway) fn halt(&mut self, name: &str, why: Why) -> Result<(), Error> {
+        if self.end_of_run(name)?.is_some() {
+            return Ok(());
+        }
+        let run = RunRecord { halted: Some(why.clone()), ..self.run(name)? };
+        self.tx.put_run(&run)?;
+        self.run_receipt("run_stopped", name, Note::why(why))
+    }
+
     pub(super) fn run(&mut self, name: &str) -> Result<RunRecord, Error> {
         let missing = || Error::new(ErrorKind::NotFound, format!("there is no run {name}"));
         self.tx.run(name)?.ok_or_else(missing)
@@ -126,6 +136,7 @@ impl Lifecycle<'_> {
     pub(super) fn end_of_run(&mut self, name: &str) -> Result<Option<(State, Why)>, Error> {
         let now = self.now;
         Ok(self.lineage(name)?.iter().find_map(|run| match run.deadline {
+            _ if run.halted.is_some() => run.halted.clone().map(|why| (State::Denied, why)),
             _ if run.cancelled => {
                 Some((State::Cancelled, format!("the run `{}` was cancelled", run.name).into()))
             }
@@ -158,20 +169,5 @@ impl Lifecycle<'_> {
             !judged.tool.reads && self.lineage(&run.name)?.iter().any(|run| run.read_only);
         let reason = "this run may only read; report what should change instead";
         Ok(read_only.then(|| Why::new("read-only", reason)))
-    }
-
-    /// Counts a new call against this run and each above it, unless one of them is at its limit.
-    pub(super) fn charge(&mut self, name: &str) -> Result<Option<Why>, Error> {
-        let lineage = self.lineage(name)?;
-        if let Some(full) =
-            lineage.iter().find(|run| run.max_calls.is_some_and(|max| run.calls >= max))
-        {
-            let reason = format!("the run {} has made its {} calls", full.name, full.calls);
-            return Ok(Some(Why::new("limits.calls", reason)));
-        }
-        for run in lineage {
-            self.tx.put_run(&RunRecord { calls: run.calls + 1, ..run })?;
-        }
-        Ok(None)
     }
 }

@@ -6,7 +6,7 @@ use super::records::KeyKind;
 use super::{ActionRecord, Lifecycle, Note, RunRecord, State, Why, decode, encode};
 use crate::gateway::journal::{Open, Part};
 use crate::gateway::judge::Judged;
-use crate::gateway::{Error, Stopped, StoppedKind};
+use crate::gateway::{Error, Stopped, StoppedKind, Usage};
 
 #[derive(Clone, Debug)]
 pub(in crate::gateway) enum Key {
@@ -234,6 +234,8 @@ impl Lifecycle<'_> {
             needs: Vec::new(),
             project: judged.project.clone(),
             grants: Vec::new(),
+            reserved: Vec::new(),
+            verifies: Vec::new(),
             why: Why::default(),
             malformed: judged.malformed,
             stuck: None,
@@ -254,28 +256,35 @@ impl Lifecycle<'_> {
         if action.state != State::Ready {
             return Ok(action.id);
         }
-        let repeats = format!("refusals in {}", run.family);
-        let earlier = self.tx.mark(&repeats, &action.content)?.and_then(|n| n.parse::<u32>().ok());
+        let one_call = Usage { calls: 1, ..Usage::default() };
         let refusal = match (self.forbidden(run, judged)?, self.rejection(&action)?) {
             (Some(why), _) => Some((State::Denied, why)),
             (_, Some(why)) => Some((State::Rejected, why)),
-            _ => self.charge(&run.name)?.map(|why| (State::Denied, why)),
+            _ => self.charge(&run.name, one_call)?.map(|(_, why)| (State::Denied, why)),
         };
         if let Some((state, why)) = refusal {
-            let times = earlier.unwrap_or_default().saturating_add(1);
-            self.tx.put_mark(&repeats, &action.content, Some(&times.to_string()))?;
-            action.stuck = Some(times).filter(|times| *times >= judged.max_repeats);
-            self.enter(&mut action, state, Note::why(why))?;
-            return Ok(action.id);
-        }
-        if earlier.is_some() {
-            self.tx.put_mark(&repeats, &action.content, None)?;
+            return self.refuse_and_count(&mut action, judged, state, why).map(|()| action.id);
         }
         self.apply(run, &mut action, judged)?;
         if action.state == State::Ready {
             self.tx.put_action(&action)?;
         }
         Ok(action.id)
+    }
+
+    pub(super) fn refuse_and_count(
+        &mut self,
+        action: &mut ActionRecord,
+        judged: &Judged,
+        state: State,
+        why: Why,
+    ) -> Result<(), Error> {
+        let repeats = refusals(&action.family);
+        let times =
+            self.read_mark::<u32>(&repeats, &action.content)?.unwrap_or_default().saturating_add(1);
+        self.tx.put_mark(&repeats, &action.content, Some(&times.to_string()))?;
+        action.stuck = Some(times).filter(|times| *times >= judged.max_repeats);
+        self.enter(action, state, Note::why(why))
     }
 
     /// A person's no to this call, anywhere in its family or under its business key.
@@ -300,12 +309,16 @@ impl Lifecycle<'_> {
             }
         }
         // The no itself was the first refusal.
-        let repeats = format!("refusals in {family}");
+        let repeats = refusals(family);
         match self.tx.mark(&repeats, &action.content)? {
             None => self.tx.put_mark(&repeats, &action.content, Some("1")),
             Some(_) => Ok(()),
         }
     }
+}
+
+pub(super) fn refusals(family: &str) -> String {
+    format!("refusals in {family}")
 }
 
 fn rejection_holders(action: &ActionRecord, family: &str) -> impl Iterator<Item = String> + use<> {

@@ -46,7 +46,7 @@ pub enum Error {
     /// This system lacks these pieces, and [`Sandbox::allow_missing`] has not accepted that.
     Missing(Vec<Support>),
     /// The sandbox stood, and the program could not be started in it.
-    Program(io::Error),
+    Program(OsString, io::Error),
     /// The sandbox could not be set up.
     Setup(String),
 }
@@ -59,6 +59,7 @@ struct Launch<'a> {
     cwd: PathBuf,
     variables: Vec<(OsString, OsString)>,
     stdio: &'a [OwnedFd; 3],
+    timeout: Option<Duration>,
 }
 
 impl Sandbox {
@@ -119,7 +120,7 @@ impl Command {
         Self { stdio: Some(stdio), ..self }
     }
 
-    /// Sets after how long it is ended.
+    /// Sets after how long it gets SIGTERM, and half a second later is killed.
     pub fn timeout(self, timeout: impl Into<Option<Duration>>) -> Self {
         Self { timeout: timeout.into(), ..self }
     }
@@ -154,6 +155,7 @@ impl Command {
             cwd,
             variables,
             stdio: &stdio,
+            timeout: self.timeout,
         })?;
         Ok(Process::watch(tree, outputs, self)?)
     }
@@ -224,8 +226,8 @@ impl fmt::Display for Error {
                     .iter()
                     .try_for_each(|lack| write!(f, "; it has no {} ({})", lack.piece, lack.detail))
             }
-            Self::Program(error) => {
-                write!(f, "the program cannot be started in the sandbox: {error}")
+            Self::Program(name, error) => {
+                write!(f, "{name:?} cannot be started in the sandbox: {error}")
             }
             Self::Setup(why) => write!(f, "the sandbox cannot be set up: {why}"),
         }

@@ -9,13 +9,17 @@ use std::process::{Child, ExitStatus};
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::Signal;
 
 use super::egress::Proxy;
 use super::{Command, Error, Refusal};
+
+const A_WHILE: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
+/// How long a command whose time is up has to clean up.
+pub(super) const GRACE: Duration = Duration::from_millis(500);
 
 /// A command with all that it has started. Dropping it ends them, and waits until they are gone.
 #[derive(Debug)]
@@ -117,8 +121,10 @@ impl Drop for Process {
 
 impl Handle {
     /// Sends the command a signal, by its number. Those of a terminal reach its whole process group.
-    pub fn signal(&self, signal: i32) {
+    /// Returns `false` if it has ended.
+    pub fn signal(&self, signal: i32) -> bool {
         Signal::from_named_raw(signal).into_iter().for_each(|signal| self.0.control.signal(signal));
+        !*self.0.is_gone()
     }
 
     /// Ends the command and all that it has started, and returns once they are gone.
@@ -135,13 +141,15 @@ impl Shared {
         outputs: Vec<Output>,
         command: Command,
     ) -> io::Result<Finished> {
-        let Command { sandbox, timeout, max_output, on_refusal, .. } = command;
+        // The listener lives to the end, since it may be what keeps a journal open.
+        let Command { sandbox, timeout, max_output, ref on_refusal, .. } = command;
+        let started = Instant::now();
         thread::scope(|scope| {
             let start_helpers = || {
                 let proxy = tree
                     .listener
                     .take()
-                    .map(|listener| Proxy::start(listener, sandbox.hosts, on_refusal));
+                    .map(|listener| Proxy::start(listener, sandbox.hosts, on_refusal.clone()));
                 if let Some(timeout) = timeout {
                     thread::Builder::new().spawn_scoped(scope, move || self.end_after(timeout))?;
                 }
@@ -169,8 +177,13 @@ impl Shared {
                 _ if max_output.is_some_and(|most| self.written.load(SeqCst) > most) => {
                     End::TooMuchOutput
                 }
+                (Some(End::TimedOut), _) => End::TimedOut,
                 (Some(cause), status) if status.is_none_or(|status| status.signal().is_some()) => {
                     *cause
+                }
+                // This process was stopped, and the sandbox kept the time by itself.
+                (_, None) if timeout.is_some_and(|timeout| started.elapsed() >= timeout) => {
+                    End::TimedOut
                 }
                 (_, status) => End::Exited(
                     status.ok_or_else(|| io::Error::other("it was ended from outside"))?,
@@ -181,9 +194,15 @@ impl Shared {
     }
 
     fn end_after(&self, timeout: Duration) {
-        let waited = self.gone.wait_timeout_while(self.is_gone(), timeout, |is_gone| !*is_gone);
-        if waited.is_ok_and(|(is_gone, _)| !*is_gone) {
-            self.stop(End::TimedOut);
+        let outlasts = |time| {
+            let waited = self.gone.wait_timeout_while(self.is_gone(), time, |is_gone| !*is_gone);
+            waited.is_ok_and(|(is_gone, _)| !*is_gone)
+        };
+        if outlasts(timeout) {
+            self.cause.get_or_init(|| End::TimedOut);
+            self.control.signal(Signal::TERM);
+            outlasts(GRACE);
+            self.control.end();
         }
     }
 
@@ -192,9 +211,8 @@ impl Shared {
         let (mut kept, mut buffer) = (Vec::new(), vec![0; 64 << 10]);
         loop {
             // Without namespaces, a process that got away could hold the pipe open for good.
-            let (was_gone, a_while) =
-                (*self.is_gone(), Timespec { tv_sec: 0, tv_nsec: 100_000_000 });
-            let length = match poll(&mut [PollFd::new(&source, PollFlags::IN)], Some(&a_while)) {
+            let was_gone = *self.is_gone();
+            let length = match poll(&mut [PollFd::new(&source, PollFlags::IN)], Some(&A_WHILE)) {
                 Ok(0) if was_gone => return kept,
                 Ok(0) | Err(_) => continue,
                 Ok(_) => source.read(&mut buffer).unwrap_or_default(),
@@ -207,11 +225,27 @@ impl Shared {
             }
             let part = buffer.get(..room).unwrap_or_default();
             let passed =
-                sink.as_mut().map_or_else(|| kept.write_all(part), |sink| sink.write_all(part));
+                sink.as_mut().map_or_else(|| kept.write_all(part), |sink| self.pass_on(part, sink));
             if length == 0 || room < length || passed.is_err() {
                 return kept;
             }
         }
+    }
+
+    /// A reader that has stalled must not keep a limit or a cancel from being reported.
+    fn pass_on(&self, bytes: &[u8], sink: &mut File) -> io::Result<()> {
+        // A pipe that has room takes this much without blocking.
+        for part in bytes.chunks(4096) {
+            let mut patience = 10;
+            while poll(&mut [PollFd::new(sink, PollFlags::OUT)], Some(&A_WHILE)) == Ok(0) {
+                patience -= u8::from(self.cause.get().is_some());
+                if patience == 0 {
+                    return Err(io::ErrorKind::TimedOut.into());
+                }
+            }
+            sink.write_all(part)?;
+        }
+        Ok(())
     }
 
     fn stop(&self, cause: End) {

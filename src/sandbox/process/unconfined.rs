@@ -22,7 +22,7 @@ pub(super) fn start(launch: &Launch) -> Result<Tree, Error> {
     command.args(arguments).current_dir(&launch.cwd).process_group(0);
     command.env_clear().envs(launch.variables.iter().cloned()).env("TMPDIR", scratch.path());
     command.stdin(stdin.try_clone()?).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
-    let child = command.spawn().map_err(Error::Program)?;
+    let child = command.spawn().map_err(|error| Error::Program(program.clone(), error))?;
     let control = Arc::new(Group(Some(Pid::from_child(&child)).into()));
     Ok(Tree { child, control, listener: None, scratch: Some(scratch) })
 }

@@ -29,7 +29,7 @@ const SYSTEM: [&str; 9] = [
 const SETTINGS: &str = "alternatives ld.so.cache ld.so.conf ld.so.conf.d passwd group nsswitch.conf \
     localtime timezone os-release debian_version gitconfig mime.types protocols services terminfo \
     fonts ssl/certs ssl/cert.pem ssl/openssl.cnf ca-certificates pki/tls/certs pki/tls/cert.pem \
-    pki/tls/openssl.cnf pki/ca-trust crypto-policies maven";
+    pki/tls/openssl.cnf pki/ca-trust crypto-policies maven manpath.config";
 /// The same for names that end in a version.
 const VERSIONED_SETTINGS: [&str; 3] = ["java", "python", "ld-musl"];
 
@@ -72,7 +72,10 @@ impl Layout {
     pub(super) fn of(sandbox: &Sandbox, with_covers: bool) -> io::Result<Self> {
         let own: Vec<_> = sandbox.paths.own_folders().collect();
         let is_writable = |path: &PathBuf| {
-            own.iter().any(|(at, access)| *access == Access::Write && path.starts_with(&at.target))
+            own.iter()
+                .copied()
+                .chain(&sandbox.toolchains)
+                .any(|(at, access)| *access == Access::Write && path.starts_with(&at.target))
         };
         // A command could have made such a link, to widen the next one's sandbox.
         let toolchains =
@@ -80,18 +83,19 @@ impl Layout {
         let toolchains: Vec<_> = toolchains.collect();
         let system = system_folders();
         let listed = || {
-            own.iter()
-                .chain(&toolchains)
-                .copied()
-                .chain(&system)
-                .filter(|(at, _)| sandbox.paths.denying(at).is_none())
+            own.iter().chain(&toolchains).copied().chain(&system).filter(|(at, _)| {
+                sandbox.paths.denying(at).is_none() && !lies_in(at, &sandbox.hidden)
+            })
         };
 
         let mut layout = Self::default();
         let mut wanted = BTreeMap::<PathBuf, bool>::new();
         for (at, access) in listed() {
+            let is_kept = sandbox.read_only
+                || sandbox.paths.keeping(at).is_some()
+                || lies_in(at, &sandbox.protected);
             for path in without_the_kernels_own(&at.target)? {
-                *wanted.entry(path).or_default() |= *access == Access::Write && !sandbox.read_only;
+                *wanted.entry(path).or_default() |= *access == Access::Write && !is_kept;
             }
         }
         for (path, writable) in wanted {
@@ -115,7 +119,7 @@ impl Layout {
                 .chain(&system)
                 .map(|(at, _)| at.target.as_path())
                 .collect();
-            layout.cover(sandbox, &large)?;
+            layout.cover(sandbox, &toolchains, &large)?;
         }
         Ok(layout)
     }
@@ -135,17 +139,23 @@ impl Layout {
         self.folder_of(path).is_some_and(|folder| folder.writable)
     }
 
-    fn cover(&mut self, sandbox: &Sandbox, large: &[&Path]) -> io::Result<()> {
-        for path in sandbox.reserved.iter().filter(|path| self.is_writable(path) && !path.exists())
+    fn cover(
+        &mut self,
+        sandbox: &Sandbox,
+        toolchains: &[&(Location, Access)],
+        large: &[&Path],
+    ) -> io::Result<()> {
+        for (path, is_folder) in
+            sandbox.reserved.iter().filter(|(path, _)| self.is_writable(path) && !path.exists())
         {
-            path.parent().map_or(Ok(()), fs::create_dir_all).doing(path.display())?;
-            let empty = rustix::fs::OFlags::CREATE
-                | rustix::fs::OFlags::NOFOLLOW
-                | rustix::fs::OFlags::CLOEXEC;
-            rustix::fs::open(path, empty, 0o600.into()).doing(path.display())?;
+            take(path, *is_folder).doing(path.display())?;
         }
-        let search::Found { mut denied, read_only } = search::find(sandbox, self, large)?;
-        let read_only: Vec<_> = read_only.iter().filter_map(|path| locate(path).ok()).collect();
+        let search::Found { mut denied, read_only } =
+            search::find(sandbox, self, toolchains, large)?;
+        let read_only: Vec<_> = read_only
+            .into_iter()
+            .map(|path| locate(&path).unwrap_or_else(|_| Location::plain(path)))
+            .collect();
         let protected = || sandbox.protected.iter().chain(&read_only);
         let is_seen =
             |path: &PathBuf| self.folder_of(path).is_some() && path.symlink_metadata().is_ok();
@@ -163,7 +173,15 @@ impl Layout {
             .chain(&sandbox.hidden)
             .chain(own())
             .flat_map(|at| &at.links)
-            .chain(own().map(|at| &at.target));
+            .chain(own().map(|at| &at.target))
+            .chain(
+                sandbox
+                    .paths
+                    .denied
+                    .iter()
+                    .chain(&sandbox.paths.read_only)
+                    .flat_map(|pattern| &pattern.links),
+            );
         let above = masked.iter().chain(&frozen).filter_map(|path| path.parent());
         let ways = ways
             .filter(|path| is_seen(path))
@@ -187,6 +205,26 @@ impl Layout {
         self.pinned = pinned;
         Ok(())
     }
+}
+
+fn lies_in(at: &Location, others: &[Location]) -> bool {
+    others.iter().any(|other| at.target.starts_with(&other.target))
+}
+
+/// A name that is taken can be covered, and then the command cannot make it.
+fn take(path: &Path, is_folder: bool) -> io::Result<()> {
+    use rustix::fs::OFlags;
+    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    match is_folder {
+        true => rustix::fs::mkdir(path, 0o700.into())
+            .or_else(|error| if path.is_dir() { Ok(()) } else { Err(error) })?,
+        false => drop(rustix::fs::open(
+            path,
+            OFlags::CREATE | OFlags::NOFOLLOW | OFlags::CLOEXEC,
+            0o600.into(),
+        )?),
+    }
+    Ok(())
 }
 
 fn system_folders() -> Vec<(Location, Access)> {

@@ -25,7 +25,7 @@ use std::sync::Arc;
 use rustix::fs::{FileType, fstat};
 use rustix::process::Signal;
 
-use super::running::{Control, Tree};
+use super::running::{Control, GRACE, Tree};
 use super::{Error, Launch, Piece, Support, egress};
 use crate::harness::PathAllowlist;
 use crate::sandbox::Sandbox;
@@ -47,6 +47,7 @@ pub(super) fn start(launch: &Launch, pieces: &[Piece]) -> Result<Tree, Error> {
         variables: launch.variables.clone(),
         layout: Layout::of(sandbox, has_namespaces)?,
         pieces: pieces.into(),
+        lifetime: launch.timeout.map(|timeout| timeout.saturating_add(GRACE)),
         scratch: scratch.as_ref().map(|scratch| scratch.path().into()),
         network: match egress::lists_loopback(&sandbox.hosts) {
             _ if sandbox.hosts.is_empty() || !has_namespaces => Network::None,
@@ -63,9 +64,10 @@ pub(super) fn start(launch: &Launch, pieces: &[Piece]) -> Result<Tree, Error> {
         Ok(Some((Report::NoNamespaces(why), _))) if has_namespaces => {
             Error::Missing(vec![Support::new(Piece::Namespaces, Err(why))])
         }
-        Ok(Some((Report::NotStarted(code), _))) => {
-            Error::Program(io::Error::from_raw_os_error(code))
-        }
+        Ok(Some((Report::NotStarted(code), _))) => Error::Program(
+            launch.words.first().cloned().unwrap_or_default(),
+            io::Error::from_raw_os_error(code),
+        ),
         Ok(Some((Report::Failed(why), _))) => Error::Setup(why),
         Ok(_) => Error::Setup("its first process ended without a word".into()),
         Err(error) => error.into(),
@@ -123,8 +125,14 @@ pub(super) fn probe(piece: Piece) -> Result<String, String> {
                 let paths = PathAllowlist::new("/").map_err(io::Error::other)?;
                 let null = || File::open("/dev/null").map(OwnedFd::from);
                 let (sandbox, stdio) = (&Sandbox::new(paths), &[null()?, null()?, null()?]);
-                let launch =
-                    Launch { sandbox, words: &[], cwd: "/".into(), variables: Vec::new(), stdio };
+                let launch = Launch {
+                    sandbox,
+                    words: &[],
+                    cwd: "/".into(),
+                    variables: Vec::new(),
+                    stdio,
+                    timeout: None,
+                };
                 let mut tree = start(&launch, &[piece])?;
                 Ok(tree.control.wait(&mut tree.child)?)
             };

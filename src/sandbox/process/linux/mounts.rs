@@ -57,7 +57,8 @@ impl<'a> Root<'a> {
         File::create(file).and_then(|_| fs::create_dir(folder))?;
         MASKS.iter().try_for_each(|mask| chmod(*mask, Mode::empty()))?;
         fs::create_dir("etc")?;
-        fs::write("etc/hosts", "127.0.0.1 localhost\n::1 localhost\n")?;
+        let name = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        fs::write("etc/hosts", format!("127.0.0.1 localhost {name}\n::1 localhost\n"))?;
         PRIVATE
             .iter()
             .try_for_each(|own| fresh(inside(own), "tmpfs", c"mode=1777", MountFlags::NODEV))?;

@@ -12,6 +12,9 @@ use crate::harness::Access;
 use crate::harness::path_walk::Location;
 use crate::sandbox::Sandbox;
 
+/// A folder any deeper is covered whole, since the kernel would take no path into it.
+const MAX_SEARCHED_BYTES: usize = 3500;
+
 #[derive(Default)]
 pub(super) struct Found {
     pub(super) denied: BTreeSet<PathBuf>,
@@ -19,9 +22,14 @@ pub(super) struct Found {
 }
 
 /// Of the `large` folders, only the top is searched, and what a pattern names by its path.
-pub(super) fn find(sandbox: &Sandbox, layout: &Layout, large: &[&Path]) -> io::Result<Found> {
+pub(super) fn find(
+    sandbox: &Sandbox,
+    layout: &Layout,
+    toolchains: &[&(Location, Access)],
+    large: &[&Path],
+) -> io::Result<Found> {
     let mut paths = sandbox.paths.clone();
-    paths.folders.extend(sandbox.toolchains.iter().cloned());
+    paths.folders.extend(toolchains.iter().copied().cloned());
     let (mut found, patterns) = (Found::default(), || paths.denied.iter().chain(&paths.read_only));
     let mut judge = |path: &Path| {
         let at = Location::plain(path.into());
@@ -48,8 +56,7 @@ pub(super) fn find(sandbox: &Sandbox, layout: &Layout, large: &[&Path]) -> io::R
     }
     let last_names = GlobSet::new(last_names).map_err(io::Error::other)?;
     let is_work = |(at, access): &&(Location, Access)| {
-        let in_a_toolchain =
-            sandbox.toolchains.iter().any(|(top, _)| at.target.starts_with(&top.target));
+        let in_a_toolchain = toolchains.iter().any(|(top, _)| at.target.starts_with(&top.target));
         *access == Access::Write || !(in_a_toolchain || large.contains(&at.target.as_path()))
     };
     let work = sandbox.paths.own_folders().filter(is_work).map(|(at, _)| at.target.as_path());
@@ -63,8 +70,7 @@ pub(super) fn find(sandbox: &Sandbox, layout: &Layout, large: &[&Path]) -> io::R
             !large.contains(path) && starts.iter().any(|start| path.starts_with(start))
         });
     let deep: BTreeSet<_> = starts.iter().copied().filter(is_seen).chain(inner).collect();
-    let shallow = sandbox
-        .toolchains
+    let shallow = toolchains
         .iter()
         .map(|(at, _)| at.target.as_path())
         .filter(|path| is_seen(path) && large.contains(path) && !deep.contains(path));
@@ -93,10 +99,20 @@ pub(super) fn find(sandbox: &Sandbox, layout: &Layout, large: &[&Path]) -> io::R
         };
         for entry in entries {
             let entry = entry.doing(folder.display())?;
-            let is_denied = last_names.is_match(entry.file_name()) && judge(&entry.path());
+            let may_match = last_names.is_match(entry.file_name());
+            if may_match
+                && entry
+                    .metadata()
+                    .is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied)
+            {
+                closed.push(folder.clone());
+            }
+            let is_denied = may_match && judge(&entry.path());
             if goes_deep && !is_denied && entry.file_type().is_ok_and(|kind| kind.is_dir()) {
                 let path = entry.path();
-                if !large.contains(&path.as_path()) && !deep.contains(path.as_path()) {
+                if path.as_os_str().len() > MAX_SEARCHED_BYTES {
+                    closed.push(path);
+                } else if !large.contains(&path.as_path()) && !deep.contains(path.as_path()) {
                     folders.push((path, true));
                 }
             }

@@ -46,7 +46,8 @@ fn guard(socket: &Socket) -> Result<(), Report> {
     drop((stdio, held_by_init));
     let mut either =
         [PollFd::new(&socket.0, PollFlags::RDHUP), PollFd::new(&init_has_ended, PollFlags::IN)];
-    let _ = retry_on_intr(|| poll(&mut either, None));
+    let lifetime = plan.lifetime.and_then(|lifetime| lifetime.try_into().ok());
+    let _ = retry_on_intr(|| poll(&mut either, lifetime.as_ref()));
     // The end of a namespace's first process takes all others along, and waits for them.
     let _ = kill_process(init, Signal::KILL);
     let _ = retry_on_intr(|| waitpid(Some(init), WaitOptions::empty()));

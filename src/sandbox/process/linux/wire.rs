@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::{self, IoSlice, IoSliceMut, Seek, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Duration;
 
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::io::{Errno, retry_on_intr};
@@ -30,6 +31,8 @@ pub(super) struct Plan {
     /// The temporary folder, where there are no namespaces in which to mount one.
     pub(super) scratch: Option<OsString>,
     pub(super) network: Network,
+    /// It also holds while the program is stopped.
+    pub(super) lifetime: Option<Duration>,
 }
 
 #[derive(Deserialize, Serialize)]

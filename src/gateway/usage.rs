@@ -1,0 +1,72 @@
+//! What a run uses beside its calls, and what its host hears. Only a host that drives the model knows these.
+
+use serde::{Deserialize, Serialize};
+
+use super::journal::Care;
+use super::{Reply, Run};
+
+/// An amount of each thing that a run can be limited in.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[non_exhaustive]
+pub struct Usage {
+    /// Turns of a model.
+    pub steps: u64,
+    /// Tool calls. The gateway counts these itself.
+    pub calls: u64,
+    /// The model's tokens, in and out.
+    pub tokens: u64,
+    /// What those cost.
+    pub cost: f64,
+}
+
+impl Usage {
+    /// One turn of a model.
+    pub fn step(tokens: u64, cost: f64) -> Self {
+        Self { steps: 1, calls: 0, tokens, cost }
+    }
+}
+
+/// When something was said: in which turn of the conversation, and at what time of the host's clock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+pub struct Moment {
+    /// It rises whenever the speaker changes.
+    pub turn: u64,
+    /// In milliseconds, from any start.
+    pub millis: u64,
+}
+
+impl Run {
+    /// Sets this much aside in the run and each above it, before the model is called. If that would
+    /// pass a limit, the run that has it is stopped for good, and this returns `false`.
+    pub fn reserve(&self, wanted: Usage) -> Reply<bool> {
+        let run = self.name().to_owned();
+        self.gateway.step(Care::Lazy, move |life| life.reserve(&run, wanted))
+    }
+
+    /// Puts what was really used in the place of a reservation. `note` goes into its receipt.
+    pub fn settle(&self, reserved: Usage, used: Usage, note: &str) -> Reply<()> {
+        let (run, note) = (self.name().to_owned(), note.to_owned());
+        self.gateway.step(Care::Lazy, move |life| life.settle_usage(&run, reserved, used, &note))
+    }
+
+    /// Stops the run and its children for good, in the name of a rule.
+    pub fn halt(&self, rule: &str, reason: &str) -> Reply<()> {
+        let (run, why) = (self.name().to_owned(), super::lifecycle::Why::new(rule, reason));
+        self.gateway.step(Care::Synced, move |life| life.halt(&run, why.clone()))
+    }
+
+    /// Says that the details of this held action were read to the person, and when that *finished*.
+    /// It replaces any earlier read-back, and any yes.
+    pub fn read_back(&self, action: &str, finished: Moment) -> Reply<()> {
+        let (run, action) = (self.name().to_owned(), action.to_owned());
+        self.gateway.step(Care::Lazy, move |life| life.read_back(&run, &action, finished))
+    }
+
+    /// Says that the person spoke, and when they *began*, which is not when the transcript arrived.
+    /// Report all that they say. Returns whether it counts as a yes to the read-back; if it does
+    /// not, the details must be read again.
+    pub fn heard(&self, is_yes: bool, began: Moment) -> Reply<bool> {
+        let run = self.name().to_owned();
+        self.gateway.step(Care::Synced, move |life| life.heard(&run, is_yes, began))
+    }
+}
