@@ -2,6 +2,8 @@
 //!
 //! Start with [`harness::Boundary`]. The README and `docs/` are the manual.
 
+#[cfg(feature = "agent")]
+pub mod agent;
 pub mod fake_agent;
 #[cfg(feature = "gateway")]
 pub mod gateway;
@@ -28,5 +30,6 @@ pub mod tokens;
 #[doc = include_str!("../docs/journals.md")]
 #[doc = include_str!("../docs/policy.md")]
 #[doc = include_str!("../docs/sandbox.md")]
+#[doc = include_str!("../docs/agent.md")]
 #[doc = include_str!("../tests/must_not_compile.md")]
 struct Manual;

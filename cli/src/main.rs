@@ -15,6 +15,9 @@ mod mcp;
 mod notify;
 mod output;
 mod places;
+mod run;
+mod server;
+mod telemetry;
 mod ui;
 
 use std::ffi::OsString;
@@ -80,6 +83,15 @@ enum Command {
     Hook(hook::Options),
     #[command(flatten)]
     Answer(answers::Command),
+    /// Run an agent on a task, in a loop that stops itself and can be resumed
+    Run(run::Begin),
+    /// Go on with a run that waited for a person, or whose process is gone
+    Resume(run::Resume),
+    /// Show whether a run is running, pending or done, or why it stopped
+    Status {
+        /// The run
+        run: String,
+    },
     /// List the standing approvals, or revoke one
     Grants(grants::Options),
     /// Serve a local page on which to answer, and to read the receipts
@@ -187,7 +199,12 @@ fn main() -> ExitCode {
 /// Returns the status to exit with.
 fn run(Cli { command, common }: Cli) -> Result<u8, Failure> {
     let status = |is_yes: bool| u8::from(!is_yes);
+    let _export = matches!(command, Command::Run(_) | Command::Resume(_) | Command::Mcp(_))
+        .then(telemetry::start);
     match command {
+        Command::Run(options) => return run::begin(&options, &common).map(status),
+        Command::Resume(options) => return run::resume(&options, &common).map(status),
+        Command::Status { run } => return run::status(&run, &common).map(status),
         Command::Exec(options) => return exec::run(&options, &common),
         Command::Check(options) => return check::run(&options, &common).map(status),
         Command::Mcp(options) => return mcp::run(options, common).map(status),

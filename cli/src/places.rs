@@ -48,11 +48,16 @@ impl Common {
         Ok(if is_url(&address) { "Postgres".into() } else { address.display().to_string() })
     }
 
-    pub(crate) fn load(&self, mut loader: Loader) -> Result<Policy, Failure> {
-        let (file, here) = (self.policy_file()?, current_folder()?);
+    pub(crate) fn load(&self, loader: Loader) -> Result<Policy, Failure> {
+        self.load_in(&current_folder()?, loader)
+    }
+
+    /// The user's own policy applies to the project that holds `here`.
+    pub(crate) fn load_in(&self, here: &Path, mut loader: Loader) -> Result<Policy, Failure> {
+        let file = self.policy_file()?;
         if is_users_own(&file) {
             loader = loader.project(
-                here.ancestors().find(|folder| folder.join(".git").exists()).unwrap_or(&here),
+                here.ancestors().find(|folder| folder.join(".git").exists()).unwrap_or(here),
             );
         }
         let named = self.named_journal().filter(|path| !is_url(path));

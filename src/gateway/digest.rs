@@ -67,6 +67,6 @@ pub(super) fn of(fields: &[Value], args: &str) -> String {
     hex::encode(Sha256::new().chain_update(start).chain_update(args).chain_update("]").finalize())
 }
 
-pub(super) fn sha256(text: impl AsRef<[u8]>) -> String {
+pub(crate) fn sha256(text: impl AsRef<[u8]>) -> String {
     hex::encode(Sha256::digest(text))
 }

@@ -35,7 +35,7 @@ impl Error {
         self.kind
     }
 
-    pub(super) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
+    pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
         Self { kind, message: message.to_string(), in_doubt: false }
     }
 
@@ -43,7 +43,7 @@ impl Error {
         Self::new(ErrorKind::Unavailable, format!("the journal is unavailable: {cause}"))
     }
 
-    pub(super) fn damaged(cause: impl fmt::Display) -> Self {
+    pub(crate) fn damaged(cause: impl fmt::Display) -> Self {
         Self::new(ErrorKind::Damaged, format!("the journal is damaged: {cause}"))
     }
 }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::error::check_name;
 use super::guards::{Draw, Subject};
 use super::journal::Care;
-use super::lifecycle::{Key, Need, READ_BACK, Stored, Submission, Why};
+use super::lifecycle::{Key, MASK, Need, READ_BACK, Stored, Submission, Why};
 use super::{Gateway, Loops, Principal, Request, Tool, digest, millis, tool};
 use crate::harness::boundary::About;
 use crate::harness::{Call, Decision};
@@ -44,6 +44,15 @@ pub(super) struct Judged {
 impl Gateway {
     pub(crate) fn described(&self, tool: &str) -> Tool {
         self.settings.tools.get(tool).cloned().unwrap_or_else(|| (self.settings.other_tools)(tool))
+    }
+
+    /// A call's arguments as JSON, without the secret ones.
+    pub(crate) fn masked_arguments(&self, call: &Call) -> String {
+        let mut args = call.args().clone();
+        for pointer in &self.described(call.name()).secret {
+            tool::visit(&mut args, pointer, &mut |value| *value = MASK.into());
+        }
+        args.to_string()
     }
 
     pub(super) fn judge(&self, call: Call, scope: &str, principal: &Principal) -> Judged {

@@ -56,7 +56,9 @@ pub use ticket::{Outcome, Ticket};
 pub use tool::Tool;
 pub use usage::{Moment, Usage};
 #[cfg(feature = "agent")]
-pub(crate) use {lifecycle::READ_BACK, lifecycle::Shelf, status::Lease};
+pub(crate) use {
+    digest::sha256, lifecycle::READ_BACK, lifecycle::Shelf, reply::block_on, status::Lease,
+};
 
 use crate::harness::Boundary;
 use journal::Care;

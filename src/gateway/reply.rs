@@ -43,7 +43,7 @@ impl<T, E> Future for Reply<T, E> {
 }
 
 /// Unlike `futures::executor::block_on`, this can be nested, as when a tool delegates.
-pub(super) fn block_on<F: Future>(future: F) -> F::Output {
+pub(crate) fn block_on<F: Future>(future: F) -> F::Output {
     struct Signal(Thread, AtomicBool);
     impl Wake for Signal {
         fn wake(self: Arc<Self>) {

@@ -11,11 +11,11 @@ use tracing::{Instrument, Span};
 use super::dispatch::{Dispatch, replay};
 use super::journal::Care;
 use super::judge::Judged;
-use super::lifecycle::{Admitted, Go, MASK, Mode, Step, Why};
+use super::lifecycle::{Admitted, Go, Mode, READ_BACK, Step, Why};
 use super::reply::block_on;
 use super::run::Patience;
+use super::spans;
 use super::{Action, Error, Handover, Output, Reply, Request, Run, State, Stopped, StoppedKind};
-use super::{spans, tool};
 use crate::harness::{Answer, Call, Decision, Objection, Ruling};
 
 /// The tool's result or its own error, or why there is neither.
@@ -76,6 +76,35 @@ impl Ticket {
             Err(stopped) => spans::fail(&span, &format!("{:?}", stopped.kind()).to_lowercase()),
         }
         outcome
+    }
+
+    #[cfg(feature = "agent")]
+    pub(crate) fn waiting(self, wait: std::time::Duration) -> Self {
+        Self { run: self.run.waiting(wait), ..self }
+    }
+
+    /// If its action waits for a person, has them told as running it would, and returns its id.
+    #[cfg(feature = "agent")]
+    pub(crate) fn announce(self) -> Reply<Option<String>> {
+        Reply::new(async move {
+            let (Some(id), gateway) = (self.id().map(String::from), &self.run.gateway) else {
+                return Ok(None);
+            };
+            let (run, action) = (self.run.name().to_owned(), id.clone());
+            let step = gateway.step(Care::Synced, move |life| life.announce(&run, &action)).await?;
+            if let Some(Step::NewlyPending(_)) = step {
+                self.tell_the_listener(&id).await;
+            }
+            Ok(step.map(|_| id))
+        })
+    }
+
+    async fn tell_the_listener(&self, action: &str) {
+        if let Some(listener) = &self.run.gateway.settings.on_pending
+            && let Ok(entry) = self.run.gateway.find(action).await
+        {
+            listener(&entry);
+        }
     }
 
     pub(super) fn unsubmitted(run: Run, request: Request, turn: u64) -> Self {
@@ -149,12 +178,7 @@ impl Ticket {
                 }
                 Step::Stop(stopped) => stopped,
                 Step::NewlyPending(stopped) => {
-                    if let Some((listener, id)) =
-                        gateway.settings.on_pending.as_ref().zip(stopped.action())
-                        && let Ok(entry) = gateway.find(id).await
-                    {
-                        listener(&entry);
-                    }
+                    self.tell_the_listener(stopped.action().unwrap_or_default()).await;
                     stopped
                 }
                 Step::Admitted(admitted) => return Ok(admitted),
@@ -168,6 +192,9 @@ impl Ticket {
                 gateway.reconcile(id).await?;
             } else if stopped.kind() == StoppedKind::Pending && may_ask {
                 self.put_to_the_approver().await;
+            } else if stopped.kind() == StoppedKind::Held && stopped.rule() == Some(READ_BACK) {
+                // Only this caller can end that wait.
+                return Err(stopped);
             } else if !(stopped.waits() && patience.pause().await) {
                 return Err(stopped);
             }
@@ -240,14 +267,7 @@ impl Ticket {
 
     fn span(&self) -> Span {
         let (gateway, call) = (&self.run.gateway, &self.request.call);
-        let arguments = gateway.settings.traces_arguments.then(|| {
-            let mut args = call.args().clone();
-            let secret = gateway.described(call.name()).secret;
-            secret.iter().for_each(|pointer| {
-                tool::visit(&mut args, pointer, &mut |value| *value = MASK.into())
-            });
-            args.to_string()
-        });
+        let arguments = gateway.settings.traces_arguments.then(|| gateway.masked_arguments(call));
         spans::tool(self.run.name(), call.name(), self.id(), arguments.as_deref())
     }
 

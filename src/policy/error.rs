@@ -34,7 +34,7 @@ impl PolicyError {
         self.0.place.as_ref().map(|place| (place.line, place.column))
     }
 
-    pub(super) fn about(file: &Path, problem: impl Into<String>) -> Self {
+    pub(crate) fn about(file: &Path, problem: impl Into<String>) -> Self {
         let (file, problem) = (visible(&file.to_string_lossy()), visible(&problem.into()));
         Self(Box::new(Details { file, problem, place: None }))
     }

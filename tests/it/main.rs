@@ -5,6 +5,7 @@
 
 mod support;
 
+mod agent;
 mod approvals;
 mod boundary;
 mod calls;

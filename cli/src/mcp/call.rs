@@ -7,6 +7,7 @@ use std::rc::Rc;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
+use agent_boundary::agent::parse_message;
 use agent_boundary::gateway::{self, Action, Output, StoppedKind};
 use agent_boundary::harness::{Call, Decision, ToolCall};
 use serde_json::{Value, json};
@@ -203,7 +204,7 @@ impl Guarded {
         let (line, notice) = (&output.value, output.notice());
         let changed = output.replayed || notice.is_some();
         let parsed = (changed || self.relay.guard.options.max_result.is_some())
-            .then(|| frames::fields(line).ok());
+            .then(|| parse_message(line).ok());
         let Some(mut reply) = parsed.flatten() else { return line.clone() };
         reply.extend(request.message.get("id").map(|id| ("id".into(), id.clone())));
         let mut cut = false;

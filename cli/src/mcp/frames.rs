@@ -1,5 +1,6 @@
 //! One JSON-RPC message per line, read within a limit and with only one meaning.
 
+use agent_boundary::agent::parse_message;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value, json};
@@ -57,7 +58,7 @@ fn parse(line: Vec<u8>) -> Frame {
         // Some readers end a line at a carriage return, which in JSON can only be space.
         let text = text.trim_start_matches('\u{feff}').trim().replace('\r', " ");
         let fields =
-            fields(&text).map_err(|error| format!("it is not one JSON object: {error}"))?;
+            parse_message(&text).map_err(|error| format!("it is not one JSON object: {error}"))?;
         serde_json::from_str::<Envelope>(&text).map_err(|error| error.to_string())?;
         Ok(Frame::Message(text, fields))
     };
@@ -69,37 +70,6 @@ fn parse(line: Vec<u8>) -> Frame {
             skimmer.feed(&line);
             Frame::Unusable(why, skimmer.fields)
         })
-}
-
-pub(super) fn fields(line: &str) -> serde_json::Result<Fields> {
-    serde_json::from_str(line).or_else(|_| serde_json::from_str(&without_half_characters(line)))
-}
-
-/// JavaScript writes half of a surrogate pair when it cuts an emoji. The line itself is left as it is.
-fn without_half_characters(text: &str) -> String {
-    let half = |text: &str, range: std::ops::Range<u16>| {
-        let digits = text.strip_prefix("\\u").and_then(|rest| rest.get(..4));
-        digits
-            .and_then(|digits| u16::from_str_radix(digits, 16).ok())
-            .is_some_and(|unit| range.contains(&unit))
-    };
-    let (mut whole, mut rest) = (String::new(), text);
-    while let Some((plain, escape)) = rest.find('\\').map(|at| rest.split_at(at)) {
-        let is_pair = half(escape, 0xd800..0xdc00)
-            && half(escape.get(6..).unwrap_or_default(), 0xdc00..0xe000);
-        let is_half = !is_pair && half(escape, 0xd800..0xe000);
-        let length = if is_pair {
-            12
-        } else if is_half {
-            6
-        } else {
-            escape.ceil_char_boundary(2)
-        };
-        let (escape, after) = escape.split_at(length);
-        whole.extend([plain, if is_half { "\u{fffd}" } else { escape }]);
-        rest = after;
-    }
-    whole + rest
 }
 
 /// Whether a key is one of these in another case, which some servers' parsers take for it.

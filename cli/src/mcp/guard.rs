@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::{env, fs};
 
+use agent_boundary::agent::parse_message;
 use agent_boundary::gateway::{Gateway, Journal, Run, RunOptions};
 use agent_boundary::policy::{Loader, Policy, Schemas, Sees};
 use agent_boundary::sandbox::Command;
@@ -13,7 +14,7 @@ use serde_json::{Value, json};
 
 use super::Options;
 use crate::confined::Witness;
-use crate::{Common, Failure, notify};
+use crate::{Common, Failure, notify, telemetry};
 
 pub(super) const READ_RESOURCE: &str = "resources/read";
 
@@ -82,6 +83,7 @@ impl Guard {
         let gateway = notify::gateway(&policy, Sees::Results, self.journal.clone())?;
         // The server's own errors are replies. An error here means that no reply came.
         let gateway = gateway.ambiguous(|_: &String| true).ask_after_unknown().results(essence);
+        let gateway = telemetry::configure(gateway);
         let run = gateway.open(self.run_options(&policy), self.options.agent.principal()).await?;
         let current = Current { policy, gateway, run, text: text.into() };
         self.loaded.replace(Some(current.clone()));
@@ -178,7 +180,7 @@ pub(super) fn claims_to_only_read(tool: &Value) -> bool {
 
 /// A reply without its id and `_meta`. One that only hands out a task is no success of the tool.
 fn essence(line: Value) -> Result<Value, Value> {
-    let mut reply = super::frames::fields(line.as_str().unwrap_or_default()).unwrap_or_default();
+    let mut reply = parse_message(line.as_str().unwrap_or_default()).unwrap_or_default();
     let Some(mut result) = reply.remove("result") else {
         return Err(reply.remove("error").unwrap_or_default());
     };

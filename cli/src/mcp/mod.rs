@@ -7,7 +7,6 @@ pub(crate) mod draft;
 mod frames;
 mod guard;
 mod relay;
-mod server;
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -15,15 +14,16 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use tokio::io::{AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::net::unix::pipe;
 use tokio::sync::{mpsc, oneshot};
-use tokio::task::{LocalSet, spawn_local};
+use tokio::task::{LocalSet, spawn_blocking, spawn_local};
 use tokio::time::timeout;
 
 use crate::confined::Leniency;
+use crate::server::Server;
 use crate::{Agent, Common, Failure};
 use guard::Guard;
 use relay::Relay;
-use server::Server;
 
 const EXAMPLES: &str = "Example, as the command in an MCP client's configuration:
   harness mcp --policy /path/to/harness.toml -- npx -y @modelcontextprotocol/server-filesystem /path/to/folder";
@@ -81,8 +81,10 @@ async fn serve(options: Options, common: Common) -> Result<bool, Failure> {
     let policy = guard.current().await?.policy;
     let (server, input, output) = match guard.options.sandbox {
         true => Server::start_confined(guard.confined(&policy)?)?,
-        false => Server::start(&guard.options.server)?,
+        false => Server::start(&guard.options.server, |_| {})?,
     };
+    let (input, output) =
+        (pipe::Sender::from_owned_fd(input.into())?, pipe::Receiver::from_owned_fd(output.into())?);
     let ((to_client, for_client), (to_server, for_server)) = (mpsc::channel(64), mpsc::channel(64));
     let (client_writer, _) = (
         spawn_local(write_all(tokio::io::stdout(), for_client)),
@@ -103,7 +105,7 @@ async fn serve(options: Options, common: Common) -> Result<bool, Failure> {
     }
     from_server.abort();
     relay.close_server();
-    server.stop().await;
+    let _ = spawn_blocking(|| drop(server)).await;
     // Each call that was under way now records that its outcome is unknown, and says so.
     relay.forget_replies();
     let _ = timeout(GRACE, relay.calls_have_ended()).await;

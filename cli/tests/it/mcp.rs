@@ -331,10 +331,8 @@ fn init_drafts_a_policy_from_a_servers_own_list() {
         {"name": "*", "annotations": {"readOnlyHint": true}},
         {"name": "a\" = {}\n[commands]"},
     ]);
-    let replies = [
-        json!({"id": "initialize null", "error": {"code": -32601}}),
-        json!({"id": "tools/list null", "result": {"tools": tools}}),
-    ];
+    let replies =
+        [json!({"id": 1, "error": {"code": -32601}}), json!({"id": 2, "result": {"tools": tools}})];
     let server = r#"for reply; do read -r _; printf '%s\n' "$reply"; done"#;
     let ran = project.run(
         &[
@@ -537,4 +535,38 @@ fn half_an_emoji_is_relayed_and_a_task_also_ends_by_an_error_or_a_notification()
     proxy.is_quiet();
     drop(proxy);
     assert_eq!(project.run(&["pending", "--json"], "").out, "");
+}
+
+#[test]
+fn loops_are_seen_in_the_results_whatever_their_ids_and_an_error_result_unlocks_nothing() {
+    let policy =
+        format!("{POLICY}\npoll = {{ effect = 'read', may_repeat = true }}\nsend.after = 'look'");
+    let project = Project::new(Some(&policy));
+    let ten = |step: fn(usize) -> String| (0..10).map(step).collect::<Vec<_>>().join(" ");
+    // Each word is a tool, an argument and the result that the server would give.
+    for (steps, refused) in [
+        (ten(|n| format!("look:job:{n}")), None),
+        (ten(|_| "look:job:busy".into()), Some((4, "loops.repeat"))),
+        (ten(|_| "poll:job:busy".into()), None),
+        (ten(|n| format!("look:page{n}:text{n}")), None),
+        (ten(|n| format!("look:file{n}:text{n} send:file{n}:ok")), None),
+        (ten(|_| "look:x:1 look:y:2".into()), Some((5, "loops.cycle"))),
+        (ten(|_| "look:x:1 look:y:2 note:z:3".into()), Some((8, "loops.cycle"))),
+        ("look:x:error send:x:ok".into(), Some((1, "`order`"))),
+    ] {
+        let mut proxy = Proxy::start(&project, &[]);
+        for (id, step) in
+            (0..).zip(steps.split(' ').map(|step| step.split(':').collect::<Vec<_>>()))
+        {
+            proxy.call(id, step[0], json!({"of": step[1]}));
+            if let Some((_, rule)) = refused.filter(|(at, _)| *at == id) {
+                assert!(proxy.refusal(id).contains(rule), "{steps}");
+                break;
+            }
+            assert_eq!(proxy.server_gets()["id"], id);
+            proxy.reply(json!({"id": id, "result": {"content": [step[2]], "isError": step[2] == "error", "_meta": {"at": id}}}));
+            proxy.client_gets();
+        }
+        proxy.is_quiet();
+    }
 }

@@ -132,6 +132,17 @@ impl Lifecycle<'_> {
         self.report(&run, action)
     }
 
+    /// Reports an action only if it is pending, so that nothing is claimed.
+    #[cfg(feature = "agent")]
+    pub(in crate::gateway) fn announce(
+        &mut self,
+        run: &str,
+        id: &str,
+    ) -> Result<Option<Step>, Error> {
+        let (run, action) = (self.run(run)?, self.current(id)?);
+        (action.state == State::Pending).then(|| self.report(&run, action)).transpose()
+    }
+
     /// The commit token: the one transition for which cancel, timeout and commit compete.
     pub(in crate::gateway) fn commit(
         &mut self,

@@ -121,7 +121,7 @@ impl Drop for Process {
 
 impl Handle {
     /// Sends the command a signal, by its number. Those of a terminal reach its whole process group.
-    /// Returns `false` if it has ended.
+    /// Returns `false` if it has ended, which the signal 0 only asks.
     pub fn signal(&self, signal: i32) -> bool {
         Signal::from_named_raw(signal).into_iter().for_each(|signal| self.0.control.signal(signal));
         !*self.0.is_gone()

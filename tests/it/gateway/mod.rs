@@ -25,12 +25,14 @@ mod delegation;
 mod example;
 mod fences;
 mod grants;
+mod guards;
 mod minted;
 mod postgres;
 mod processes;
 mod receipts;
 mod replay;
 mod sqlite;
+mod supervised;
 mod unknown;
 
 use std::fmt::Debug;

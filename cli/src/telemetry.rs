@@ -1,0 +1,92 @@
+//! Exports the library's spans over OTLP, if the standard variables name a collector.
+
+use std::env;
+use std::io::{self, Write};
+
+use agent_boundary::gateway::Gateway;
+use opentelemetry::trace::TracerProvider;
+use opentelemetry_otlp::{Protocol, SpanExporter, WithExportConfig};
+use opentelemetry_sdk::Resource;
+use opentelemetry_sdk::trace::SdkTracerProvider;
+use tracing_subscriber::filter::filter_fn;
+use tracing_subscriber::layer::{Layer, SubscriberExt};
+
+/// Sends what is left when it is dropped.
+pub(crate) struct Export(SdkTracerProvider);
+
+/// A collector that is missing or broken stops no run.
+pub(crate) fn start() -> Option<Export> {
+    let is_named = ["OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"]
+        .into_iter()
+        .any(|name| setting(name).is_some());
+    let is_off = is("OTEL_SDK_DISABLED", "true") || is("OTEL_TRACES_EXPORTER", "none");
+    if !is_named || is_off {
+        return None;
+    }
+    let protocol = setting("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL")
+        .or_else(|| setting("OTEL_EXPORTER_OTLP_PROTOCOL"));
+    let protocol = match protocol.as_deref().map(str::trim) {
+        None | Some("http/protobuf") => Ok(Protocol::HttpBinary),
+        Some("http/json") => Ok(Protocol::HttpJson),
+        Some(_) => Err("only http/protobuf and http/json are spoken".to_owned()),
+    };
+    let exporter = protocol.and_then(|protocol| {
+        SpanExporter::builder()
+            .with_http()
+            .with_protocol(protocol)
+            .build()
+            .map_err(|error| error.to_string())
+    });
+    let exporter = exporter
+        .inspect_err(|why| _ = writeln!(io::stderr(), "harness: no spans are exported: {why}"))
+        .ok()?;
+    let is_service_named = setting("OTEL_SERVICE_NAME").is_some()
+        || setting("OTEL_RESOURCE_ATTRIBUTES").is_some_and(|all| all.contains("service.name="));
+    let resource = if is_service_named {
+        Resource::builder()
+    } else {
+        Resource::builder().with_service_name("harness")
+    };
+    let provider = SdkTracerProvider::builder()
+        .with_batch_exporter(exporter)
+        .with_resource(resource.build())
+        .build();
+    let layer = tracing_opentelemetry::layer()
+        .with_tracer(provider.tracer("agent-boundary"))
+        .with_location(false)
+        .with_threads(false)
+        .with_tracked_inactivity(false)
+        .with_target(false);
+    // Libraries below log requests, headers included.
+    let own_spans = filter_fn(|about| about.is_span() && about.target() == "agent_boundary");
+    tracing::subscriber::set_global_default(
+        tracing_subscriber::registry().with(layer.with_filter(own_spans)),
+    )
+    .ok()?;
+    Some(Export(provider))
+}
+
+/// Arguments may be personal, so they are only exported on request.
+pub(crate) fn configure(gateway: Gateway) -> Gateway {
+    if is("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "true") {
+        gateway.trace_arguments()
+    } else {
+        gateway
+    }
+}
+
+impl Drop for Export {
+    fn drop(&mut self) {
+        if let Err(error) = self.0.force_flush().and_then(|()| self.0.shutdown()) {
+            let _ = writeln!(io::stderr(), "harness: some spans were not exported: {error}");
+        }
+    }
+}
+
+fn setting(name: &str) -> Option<String> {
+    env::var(name).ok().filter(|value| !value.trim().is_empty())
+}
+
+fn is(name: &str, wanted: &str) -> bool {
+    setting(name).is_some_and(|value| value.trim().eq_ignore_ascii_case(wanted))
+}

@@ -1,0 +1,71 @@
+//! A team from a policy's `[agents]`.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use super::{Agent, Model, Provider, Script, Team};
+use crate::gateway::Gateway;
+use crate::policy::{Policy, PolicyError};
+
+impl Team {
+    /// The policy's agents, or one with every tool if it names none. Add the tools yourself.
+    ///
+    /// `model` replaces each agent's own, and is written as that is. An agent with neither gets the
+    /// one that `OPENAI_MODEL` or `ANTHROPIC_MODEL` names.
+    pub fn from_policy(
+        policy: &Policy,
+        gateway: Gateway,
+        model: Option<&str>,
+    ) -> Result<Self, PolicyError> {
+        let (file, source, base) =
+            (&policy.compiled.file, &policy.compiled.source, &policy.compiled.base);
+        let usual = || {
+            let set = |(provider, variable)| {
+                Some(format!(
+                    "{provider}:{}",
+                    std::env::var(variable).ok().filter(|name| !name.is_empty())?
+                ))
+            };
+            let found = model.map(String::from).or_else(|| {
+                [("openai", "OPENAI_MODEL"), ("anthropic", "ANTHROPIC_MODEL")]
+                    .into_iter()
+                    .find_map(set)
+            });
+            let none = "name a model, as in --model openai:NAME, anthropic:NAME or script:FILE";
+            found
+                .ok_or(none.into())
+                .and_then(|model| named(&model, base))
+                .map_err(|why| PolicyError::about("the model".as_ref(), why))
+        };
+        let mut team = Self::new(gateway);
+        for (name, written) in &file.agents {
+            let own = written.model.as_ref().filter(|_| model.is_none());
+            let model = own.map_or_else(usual, |own| {
+                named(&own.value, base).map_err(|why| source.error(&own.span, why))
+            })?;
+            let words = |list: &crate::policy::file::Words| {
+                list.iter().map(|entry| entry.value.clone()).collect::<Vec<_>>()
+            };
+            team = team.agent(Agent {
+                instructions: written.instructions.clone(),
+                tools: written.tools.as_ref().map(words),
+                hands_to: words(&written.hands_to),
+                delegates_to: words(&written.delegates_to),
+                read_only: written.read_only,
+                takes_notes: written.notes,
+                price: written.price.as_ref().map(|price| price.value),
+                ..Agent::new(&name.value, model)
+            });
+        }
+        Ok(if file.agents.is_empty() { team.agent(Agent::new("agent", usual()?)) } else { team })
+    }
+}
+
+fn named(model: &str, base: &Path) -> Result<Arc<dyn Model>, String> {
+    Ok(match model.split_once(':').filter(|(_, name)| !name.trim().is_empty()) {
+        Some(("openai", name)) => Arc::new(Provider::openai(name)?),
+        Some(("anthropic", name)) => Arc::new(Provider::anthropic(name)?),
+        Some(("script", file)) => Arc::new(Script::load(base.join(file))?),
+        _ => return Err("write openai:NAME, anthropic:NAME or script:FILE".into()),
+    })
+}

@@ -1,0 +1,303 @@
+//! A client for an MCP server on stdio, in the handshake revisions and the stateless one.
+
+use std::collections::HashMap;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{Sender, channel};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use serde_json::{Map, Value, json};
+
+use super::{Function, Provider, ToolError, Unknown};
+use crate::harness::json::MAX_CALL_BYTES;
+
+/// A server that `npx` must first download is slow to start.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// A running server and its list of tools. It is closed when it and its tools are dropped.
+pub struct McpServer {
+    link: Arc<Link>,
+    listed: Vec<Value>,
+}
+
+struct Link {
+    shared: Arc<Shared>,
+    /// What the stateless revision wants in each request.
+    meta: Option<Value>,
+    child: Option<Child>,
+}
+
+/// What the thread that reads has too.
+struct Shared {
+    input: Mutex<Option<Box<dyn Write + Send>>>,
+    /// The last id, and who waits for each reply. `None` once the server has ended.
+    waiting: Mutex<(u64, Option<Callers>)>,
+}
+
+type Callers = HashMap<u64, Sender<Value>>;
+
+enum NoResult {
+    /// It was never sent, or the server answered with an error.
+    Declined(String),
+    Lost,
+}
+
+impl McpServer {
+    /// Starts the server, without the providers' keys in its environment.
+    pub fn start(mut command: Command) -> io::Result<Self> {
+        Provider::KEYS.iter().for_each(|key| _ = command.env_remove(key));
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        let (input, output) =
+            child.stdin.take().zip(child.stdout.take()).ok_or(io::ErrorKind::BrokenPipe)?;
+        Self::greet(input, output, Some(child))
+    }
+
+    /// Talks to a server that you have started, as in a sandbox, through its stdin and stdout.
+    pub fn connect(
+        input: impl Write + Send + 'static,
+        output: impl Read + Send + 'static,
+    ) -> io::Result<Self> {
+        Self::greet(input, output, None)
+    }
+
+    /// Its tools as it declares them.
+    pub fn declarations(&self) -> &[Value] {
+        &self.listed
+    }
+
+    /// Its tools, for a team. A call whose reply is lost has an unknown outcome.
+    pub fn tools(&self) -> Vec<Function> {
+        let function = |tool: &Value| {
+            let (link, text) = (self.link.clone(), |key| tool.get(key).and_then(Value::as_str));
+            let schema = tool.get("inputSchema").cloned().unwrap_or(json!({"type": "object"}));
+            Some(Function::new(
+                text("name")?,
+                text("description").unwrap_or_default(),
+                schema,
+                move |action| {
+                    output(link.ask(
+                        "tools/call",
+                        json!({"name": action.name(), "arguments": action.args()}),
+                        Duration::MAX,
+                    ))
+                },
+            ))
+        };
+        self.listed.iter().filter_map(function).collect()
+    }
+
+    fn greet(
+        input: impl Write + Send + 'static,
+        output: impl Read + Send + 'static,
+        child: Option<Child>,
+    ) -> io::Result<Self> {
+        let shared = Arc::new(Shared {
+            input: Mutex::new(Some(Box::new(input))),
+            waiting: Mutex::new((0, Some(HashMap::new()))),
+        });
+        let mut link = Link { shared: shared.clone(), meta: None, child };
+        std::thread::Builder::new().spawn(move || shared.listen(BufReader::new(output)))?;
+        let client = json!({"name": "harness", "version": env!("CARGO_PKG_VERSION")});
+        let failed = |why| {
+            let why = if let NoResult::Declined(why) = why {
+                why
+            } else {
+                "it has ended, or was silent for two minutes".into()
+            };
+            io::Error::other(format!("the server did not list its tools: {why}"))
+        };
+        match link.ask(
+            "initialize",
+            json!({"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": client}),
+            PATIENCE,
+        ) {
+            Ok(_) => {
+                _ = link
+                    .shared
+                    .send(&json!({"jsonrpc": "2.0", "method": "notifications/initialized"}))
+            }
+            Err(NoResult::Declined(_)) => {
+                link.meta = Some(
+                    json!({"io.modelcontextprotocol/protocolVersion": "2026-07-28", "io.modelcontextprotocol/clientCapabilities": {}}),
+                );
+            }
+            Err(lost) => return Err(failed(lost)),
+        }
+        let (mut listed, mut params) = (Vec::new(), json!({}));
+        for _ in 0..1000 {
+            let page = link.ask("tools/list", params, PATIENCE).map_err(failed)?;
+            listed
+                .extend(page.get("tools").and_then(Value::as_array).into_iter().flatten().cloned());
+            let Some(cursor) = page.get("nextCursor").filter(|cursor| cursor.is_string()) else {
+                return Ok(Self { link: Arc::new(link), listed });
+            };
+            params = json!({"cursor": cursor});
+        }
+        Err(failed(NoResult::Declined("its list has no end".into())))
+    }
+}
+
+impl Link {
+    fn ask(&self, method: &str, mut params: Value, patience: Duration) -> Result<Value, NoResult> {
+        let ((caller, reply), has_ended) =
+            (channel(), || NoResult::Declined("the server has ended".into()));
+        let id = {
+            let (last, waiting) = &mut *lock(&self.shared.waiting);
+            *last += 1;
+            waiting.as_mut().ok_or_else(has_ended)?.insert(*last, caller);
+            *last
+        };
+        params
+            .as_object_mut()
+            .into_iter()
+            .for_each(|params| params.extend(self.meta.clone().map(|meta| ("_meta".into(), meta))));
+        self.shared
+            .send(&json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params}))
+            .map_err(|_| has_ended())?;
+        let mut reply = reply.recv_timeout(patience).map_err(|_| NoResult::Lost)?;
+        let error = reply.get("error").map(|error| {
+            error
+                .get("message")
+                .and_then(Value::as_str)
+                .map_or_else(|| error.to_string(), Into::into)
+        });
+        reply
+            .get_mut("result")
+            .map(Value::take)
+            .ok_or_else(|| error.map_or(NoResult::Lost, NoResult::Declined))
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        lock(&self.shared.input).take();
+        let Some(child) = &mut self.child else { return };
+        // A server ends when its input does, and is given a moment for that.
+        for _ in (0..50).take_while(|_| matches!(child.try_wait(), Ok(None))) {
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        let _ = child.kill().and_then(|()| child.wait());
+    }
+}
+
+impl Shared {
+    fn send(&self, message: &Value) -> io::Result<()> {
+        let mut input = lock(&self.input);
+        let input = input.as_mut().ok_or(io::ErrorKind::BrokenPipe)?;
+        input.write_all(format!("{message}\n").as_bytes()).and_then(|()| input.flush())
+    }
+
+    /// A line past the limit ends the connection, since nobody could tell whose reply it was.
+    fn listen(self: Arc<Self>, mut output: impl BufRead) {
+        let mut line = Vec::new();
+        while output
+            .by_ref()
+            .take(MAX_CALL_BYTES as u64)
+            .read_until(b'\n', &mut line)
+            .is_ok_and(|length| (1..MAX_CALL_BYTES).contains(&length))
+        {
+            let message = parse_message(
+                String::from_utf8_lossy(&std::mem::take(&mut line)).trim_start_matches('\u{feff}'),
+            )
+            .unwrap_or_default();
+            match (message.get("id"), message.get("method")) {
+                (Some(id), Some(method)) => {
+                    let reply = match method == "ping" {
+                        true => json!({"jsonrpc": "2.0", "id": id, "result": {}}),
+                        false => {
+                            json!({"jsonrpc": "2.0", "id": id, "error": {"code": -32601, "message": "Method not found"}})
+                        }
+                    };
+                    // Not from this thread, which must go on reading while a large call is written.
+                    let shared = self.clone();
+                    let _ = std::thread::Builder::new().spawn(move || shared.send(&reply));
+                }
+                (Some(id), None) => {
+                    let caller =
+                        id.as_u64().and_then(|id| lock(&self.waiting).1.as_mut()?.remove(&id));
+                    let _ = caller.map(|caller| caller.send(message.into()));
+                }
+                _ => {}
+            }
+        }
+        lock(&self.waiting).1.take();
+    }
+}
+
+fn output(reply: Result<Value, NoResult>) -> Result<String, ToolError> {
+    let result = reply.map_err(|failure| match failure {
+        NoResult::Declined(why) => ToolError::from(why),
+        NoResult::Lost => Unknown("the server ended before it replied".into()).into(),
+    })?;
+    if let Some(kind) = result.get("resultType").filter(|kind| *kind != "complete") {
+        return Err(Unknown(format!(
+            "the server answered with {kind}, which this loop cannot follow"
+        ))
+        .into());
+    }
+    let text = |block: &Value| match block
+        .get("text")
+        .or(block.pointer("/resource/text"))
+        .and_then(Value::as_str)
+    {
+        Some(text) => text.to_owned(),
+        None => format!(
+            "[{}]",
+            block.get("uri").or(block.get("type")).and_then(Value::as_str).unwrap_or("content")
+        ),
+    };
+    let blocks: Vec<_> =
+        result.get("content").and_then(Value::as_array).into_iter().flatten().map(text).collect();
+    let text = result
+        .get("structuredContent")
+        .filter(|_| blocks.is_empty())
+        .map_or_else(|| blocks.join("\n"), Value::to_string);
+    if result.get("isError").is_some_and(|failed| failed == true) {
+        Err(text.into())
+    } else {
+        Ok(text)
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl std::fmt::Debug for McpServer {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("McpServer").field("tools", &self.listed.len()).finish()
+    }
+}
+
+/// For the `harness` command, and no part of the API.
+pub fn parse_message(line: &str) -> serde_json::Result<Map<String, Value>> {
+    serde_json::from_str(line).or_else(|_| serde_json::from_str(&without_half_characters(line)))
+}
+
+/// JavaScript writes half of a surrogate pair when it cuts an emoji.
+fn without_half_characters(text: &str) -> String {
+    let half = |text: &str, range: std::ops::Range<u16>| {
+        let digits = text.strip_prefix("\\u").and_then(|rest| rest.get(..4));
+        digits
+            .and_then(|digits| u16::from_str_radix(digits, 16).ok())
+            .is_some_and(|unit| range.contains(&unit))
+    };
+    let (mut whole, mut rest) = (String::new(), text);
+    while let Some((plain, escape)) = rest.find('\\').map(|at| rest.split_at(at)) {
+        let is_pair = half(escape, 0xd800..0xdc00)
+            && half(escape.get(6..).unwrap_or_default(), 0xdc00..0xe000);
+        let is_half = !is_pair && half(escape, 0xd800..0xe000);
+        let length = if is_pair {
+            12
+        } else if is_half {
+            6
+        } else {
+            escape.ceil_char_boundary(2)
+        };
+        let (escape, after) = escape.split_at(length);
+        whole.extend([plain, if is_half { "\u{fffd}" } else { escape }]);
+        rest = after;
+    }
+    whole + rest
+}

@@ -1,0 +1,84 @@
+//! OpenAI's Chat Completions, which most other servers speak too.
+
+use serde_json::{Value, json};
+
+use crate::agent::{Declaration, Message, Prompt, ToolUse, Turn};
+
+pub(super) const NAME: &str = "openai";
+pub(super) const USUAL_BASE: &str = "https://api.openai.com/v1";
+
+pub(super) fn request(model: &str, prompt: &Prompt, is_openai_itself: bool) -> Value {
+    let mut messages = Vec::from_iter(
+        (!prompt.instructions.is_empty())
+            .then(|| json!({"role": "system", "content": prompt.instructions})),
+    );
+    for message in &prompt.messages {
+        match message {
+            Message::User(text) => messages.push(json!({"role": "user", "content": text})),
+            Message::Assistant(turn, results) => {
+                messages
+                    .push(super::original(turn, NAME).cloned().unwrap_or_else(|| rebuilt(turn)));
+                let answers = turn.calls.iter().zip(results);
+                messages.extend(answers.map(|(call, result)| json!({"role": "tool", "tool_call_id": call.id, "content": result.text})));
+            }
+        }
+    }
+    let declare = |Declaration { name, description, schema }: &Declaration| json!({"type": "function", "function": {"name": name, "description": description, "parameters": schema}});
+    // OpenAI's newer models refuse the older name, and many other servers know only that.
+    let limit = if is_openai_itself { "max_completion_tokens" } else { "max_tokens" };
+    let tools =
+        (!prompt.tools.is_empty()).then(|| ("tools", prompt.tools.iter().map(declare).collect()));
+    [
+        ("model", model.into()),
+        ("messages", messages.into()),
+        (limit, Value::from(prompt.max_output)),
+    ]
+    .into_iter()
+    .chain(tools)
+    .collect()
+}
+
+fn rebuilt(turn: &Turn) -> Value {
+    let call = |call: &ToolUse| json!({"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.to_call().args().to_string()}});
+    let calls =
+        (!turn.calls.is_empty()).then(|| ("tool_calls", turn.calls.iter().map(call).collect()));
+    [("role", Value::from("assistant")), ("content", turn.text.as_str().into())]
+        .into_iter()
+        .chain(calls)
+        .collect()
+}
+
+pub(super) fn turn(reply: &Value) -> Option<Turn> {
+    let message = reply.pointer("/choices/0/message").filter(|message| message.is_object())?;
+    let text = |holder: &Value, at| {
+        holder.pointer(at).and_then(Value::as_str).unwrap_or_default().to_owned()
+    };
+    let call = |call: &Value| {
+        // Some servers send an object in place of its text, in which a large number may have been rounded.
+        let object = call
+            .pointer("/function/arguments")
+            .filter(|arguments| !arguments.is_string() && !arguments.is_null());
+        ToolUse {
+            id: text(call, "/id"),
+            name: text(call, "/function/name"),
+            arguments: object.map_or_else(|| text(call, "/function/arguments"), Value::to_string),
+            flaw: object.and_then(|object| crate::harness::json::flaw_in(object, 0)),
+        }
+    };
+    let (finish, count) =
+        (text(reply, "/choices/0/finish_reason"), |at| reply.pointer(at)?.as_u64());
+    Some(Turn {
+        text: text(message, "/content"),
+        calls: message
+            .get("tool_calls")
+            .and_then(Value::as_array)
+            .into_iter()
+            .flatten()
+            .map(call)
+            .collect(),
+        tokens: count("/usage/prompt_tokens").zip(count("/usage/completion_tokens")),
+        is_cut_off: finish == "length",
+        is_refused: finish == "content_filter" || !text(message, "/refusal").is_empty(),
+        original: Some((NAME.into(), message.clone())),
+    })
+}

@@ -1,0 +1,64 @@
+//! Models that play a script, for tests and demos.
+
+use std::path::Path;
+use std::sync::{Mutex, PoisonError};
+
+use serde_json::Value;
+
+use super::{Model, Prompt, Turn};
+use crate::fake_agent::{FakeAgent, Step};
+use crate::harness::{ToolCall, json};
+
+/// Fixed turns, which start over at their end. It keeps no state, so it resumes where it was.
+#[derive(Clone, Debug)]
+pub struct Script(Vec<Turn>);
+
+impl Script {
+    /// A script of these turns.
+    pub fn new(turns: impl IntoIterator<Item = Turn>) -> Self {
+        Self(turns.into_iter().collect())
+    }
+
+    /// Reads JSON Lines. Each line is a turn: a call, a list of calls, or a string to answer with.
+    pub fn load(file: impl AsRef<Path>) -> Result<Self, String> {
+        let name = file.as_ref().display();
+        let text = std::fs::read_to_string(&file).map_err(|error| format!("{name}: {error}"))?;
+        let add = |turn: Turn, call: &Value| {
+            let call = ToolCall::from_value(call).map_err(|error| error.to_string())?.call();
+            call.intent.flaw.clone().map_or(Ok(turn.and_call(call.name(), call.args())), Err)
+        };
+        let turn = |line| match json::read(line)? {
+            Value::String(answer) => Ok(Turn::say(answer)),
+            Value::Array(calls) => calls.iter().try_fold(Turn::default(), add),
+            call => add(Turn::default(), &call),
+        };
+        let lines = (1..)
+            .zip(text.trim_start_matches('\u{feff}').lines())
+            .filter(|(_, line)| !line.trim().is_empty());
+        let turns: Vec<_> = lines
+            .map(|(n, line)| turn(line).map_err(|why| format!("{name}:{n}: {why}")))
+            .collect::<Result<_, _>>()?;
+        if turns.is_empty() { Err(format!("{name}: it has no turns")) } else { Ok(Self(turns)) }
+    }
+}
+
+impl Model for Script {
+    fn complete(&self, prompt: &Prompt) -> Result<Turn, String> {
+        self.0
+            .get(prompt.turn % self.0.len().max(1))
+            .cloned()
+            .ok_or("the script has no turns".into())
+    }
+}
+
+/// Its place in its script is in memory, so it cannot be resumed in another process.
+impl Model for Mutex<FakeAgent> {
+    fn complete(&self, prompt: &Prompt) -> Result<Turn, String> {
+        let context: Vec<_> = prompt.heard().into_iter().map(String::from).collect();
+        match self.lock().unwrap_or_else(PoisonError::into_inner).next(&context) {
+            Some(Step::Call(call)) => Ok(Turn::call(call.name(), call.args())),
+            Some(Step::Say(answer)) => Ok(Turn::say(answer)),
+            None => Err("the script has ended without an answer".into()),
+        }
+    }
+}
