@@ -164,7 +164,7 @@ pub(crate) fn run(command: &Command, common: &Common) -> Result<bool, Failure> {
     let entry = desk.find(id).wait()?;
     let (id, call) = (entry.id(), entry.call());
     let next = if entry.state() == State::Ready {
-        ". If the agent no longer waits for it, have it send the call again."
+        ". If the agent no longer waits for it, resume it, or have it send the call again."
     } else {
         ""
     };
@@ -199,7 +199,7 @@ pub(crate) fn as_json(entry: &Entry) -> Value {
     })
 }
 
-fn describe(out: &mut impl Write, entry: &Entry) -> io::Result<()> {
+pub(crate) fn describe(out: &mut impl Write, entry: &Entry) -> io::Result<()> {
     let (id, bold, dim) = (entry.id(), Style::new().bold(), Style::new().dimmed());
     let origin = visible(&format!("{} in {}", entry.requester(), entry.run()));
     writeln!(

@@ -106,5 +106,5 @@ fn line(receipt: &Receipt) -> String {
         Some(reason.clone()).filter(|reason| !reason.is_empty()),
     ];
     let parts: Vec<_> = parts.into_iter().flatten().collect();
-    visible(&format!("{}  {event:10}  {run}  {}", time(receipt.at), parts.join(" ")))
+    visible(&format!("{}  {event:11}  {run}  {}", time(receipt.at), parts.join(" ")))
 }

@@ -89,8 +89,8 @@ enum Command {
     Resume(run::Resume),
     /// Show whether a run is running, pending or done, or why it stopped
     Status {
-        /// The run
-        run: String,
+        /// The run. By default each that is unfinished
+        run: Option<String>,
     },
     /// List the standing approvals, or revoke one
     Grants(grants::Options),
@@ -204,7 +204,7 @@ fn run(Cli { command, common }: Cli) -> Result<u8, Failure> {
     match command {
         Command::Run(options) => return run::begin(&options, &common).map(status),
         Command::Resume(options) => return run::resume(&options, &common).map(status),
-        Command::Status { run } => return run::status(&run, &common).map(status),
+        Command::Status { run } => return run::status(run.as_deref(), &common).map(status),
         Command::Exec(options) => return exec::run(&options, &common),
         Command::Check(options) => return check::run(&options, &common).map(status),
         Command::Mcp(options) => return mcp::run(options, common).map(status),

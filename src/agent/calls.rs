@@ -45,12 +45,11 @@ impl Driver<'_> {
         } else {
             run.clone()
         };
-        let mut plan = self
-            .plan(&acting, agent, &turn.calls, log)?
-            .into_iter()
-            .zip(&turn.calls)
-            .enumerate()
-            .skip(answered);
+        let mut plan = (answered..).zip(
+            self.plan(&acting, agent, turn.calls.split_at(answered), log)?
+                .into_iter()
+                .zip(turn.calls.iter().skip(answered)),
+        );
         while let Some((position, (planned, call))) = plan.next() {
             let arguments = self.team.gateway.masked_arguments(&call.to_call());
             self.team.tell(&Event::Call {
@@ -75,20 +74,23 @@ impl Driver<'_> {
         Ok(Continue(()))
     }
 
-    /// The same on every resume, so that each call keeps its key.
+    /// For the calls that have no result yet. Each keeps its position, and so its key, on a resume.
     fn plan<'a>(
         &'a self,
         run: &Run,
         agent: &'a Agent,
-        calls: &[ToolUse],
+        (answered, calls): (&[ToolUse], &[ToolUse]),
         log: &Log,
     ) -> Result<Vec<Planned<'a>>, Error> {
         let tools = self.team.tools_of(agent);
         let function = |call: &ToolUse| tools.iter().copied().find(|tool| tool.name() == call.name);
-        let requests = calls.iter().filter(|call| BuiltIn::named(&call.name, agent).is_none());
+        let is_a_tool = |call: &&ToolUse| BuiltIn::named(&call.name, agent).is_none();
+        let (first, requests) =
+            (answered.iter().filter(is_a_tool).count(), calls.iter().filter(is_a_tool));
         let requests =
             requests.map(|call| call.to_call().with_fact(OFFERED, function(call).is_some()));
-        let mut tickets = run.submit(log.speakers.len() as u64, requests).wait()?.into_iter();
+        let mut tickets =
+            run.submit_from((log.speakers.len() as u64, first), requests).wait()?.into_iter();
         let plan = |call: &ToolUse| {
             BuiltIn::named(&call.name, agent)
                 .map(Planned::Own)
@@ -104,6 +106,9 @@ impl Driver<'_> {
         later: impl Iterator<Item = Ticket>,
         log: &Log,
     ) -> Next<ToolResult> {
+        if function.is_some_and(Function::is_down) {
+            return Ok(Break(End::Failed("an MCP server has ended".into())));
+        }
         let attempt = |wait| -> Outcome<String, _> {
             block_on(ticket.clone().waiting(wait).run_async(async |action| match function {
                 Some(function) => function.call(action, |text| self.team.hide_keys(text)).await,
@@ -119,7 +124,13 @@ impl Driver<'_> {
             waiting = later
                 .filter_map(|ticket| ticket.announce().wait().transpose())
                 .collect::<Result<_, _>>()?;
-            outcome = attempt(self.team.wait);
+            if let Some(stopped) = outcome.as_ref().err().filter(|_| !self.team.wait.is_zero()) {
+                self.team.tell(&Event::Waiting {
+                    action: stopped.action().unwrap_or_default(),
+                    reason: stopped.reason(),
+                });
+                outcome = attempt(self.team.wait);
+            }
         }
         if let Some(action) = outcome
             .as_ref()
@@ -156,7 +167,8 @@ impl Driver<'_> {
                 && ["limits.", "budgets.", "loops."].iter().any(|start| rule.starts_with(start))
         };
         match (stopped.rule().filter(is_limit), stopped.stuck()) {
-            (Some(rule), _) => self.halt(rule, stopped.reason())?,
+            (Some(rule), _) => self
+                .halt(rule, stopped.reason().split("; do something").next().unwrap_or_default())?,
             (_, Some(stuck)) => self.halt("limits.repeats", &stuck.to_string())?,
             _ => {}
         }

@@ -50,6 +50,13 @@ impl fmt::Display for Sources {
     }
 }
 
+/// What gives way, in turn, when the last turn alone is too large.
+enum Squeeze {
+    Reasoning,
+    Results,
+    Words,
+}
+
 /// What is in every turn's context.
 pub(super) struct Fixed<'a> {
     pub(super) instructions: &'a str,
@@ -99,19 +106,45 @@ pub(super) fn fit(
     };
     let mut kept = Vec::new();
     for mut message in later.iter().rev().cloned() {
-        let (room, (said, answered)) = (budget - sources.total(), sizes(&message));
-        // Without the last results the model would only make the same calls again.
-        if let (true, Message::Assistant(_, results)) =
-            (kept.is_empty() && said + answered > room, &mut message)
-        {
+        let room = budget - sources.total();
+        // Without the last turn and its results, the model would only make the same calls again.
+        for squeeze in [Squeeze::Reasoning, Squeeze::Results, Squeeze::Words] {
+            let (said, answered) = sizes(&message);
+            let (true, Message::Assistant(turn, results)) =
+                (kept.is_empty() && said + answered > room, &mut message)
+            else {
+                break;
+            };
+            let cut = |text: &mut String, most: usize| {
+                *text = Distiller::new(most)
+                    .counter(counter.clone())
+                    .distill(std::mem::take(text), "")
+                    .text
+            };
             let each = (room.saturating_sub(said) / results.len().max(1)).saturating_sub(FRAME);
-            let distiller = Distiller::new(each.max(FRAME)).counter(counter.clone());
-            results.iter_mut().for_each(|result| {
-                result.text = distiller.distill(std::mem::take(&mut result.text), "").text
-            });
+            match squeeze {
+                Squeeze::Reasoning => {
+                    turn.original = turn.original.take().filter(|_| said <= room / 2)
+                }
+                Squeeze::Results => {
+                    results.iter_mut().for_each(|result| cut(&mut result.text, each.max(2 * FRAME)))
+                }
+                Squeeze::Words => {
+                    cut(&mut turn.text, FRAME);
+                    turn.calls
+                        .iter_mut()
+                        .filter(|call| size(&call.arguments) > 4 * FRAME)
+                        .for_each(|call| call.arguments = r#"{"left_out":true}"#.into());
+                    turn.original = None;
+                }
+            }
         }
         let (said, answered) = sizes(&message);
-        if said + answered > room {
+        if said + answered > room && kept.is_empty() {
+            return Err(format!(
+                "a context of {budget} tokens is too small for the last message beside {sources}"
+            ));
+        } else if said + answered > room {
             break;
         }
         (sources.messages, sources.results) = (sources.messages + said, sources.results + answered);

@@ -33,6 +33,14 @@ pub enum Event<'a> {
         /// Its arguments, without the secret ones.
         arguments: &'a str,
     },
+    /// A call waits for a person, and the team waits with it.
+    #[non_exhaustive]
+    Waiting {
+        /// The id by which it is answered.
+        action: &'a str,
+        /// Why.
+        reason: &'a str,
+    },
     /// A call has its result.
     #[non_exhaustive]
     Result {

@@ -4,6 +4,7 @@ use std::error::Error;
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use futures::channel::oneshot;
 use serde_json::Value;
@@ -22,7 +23,9 @@ pub struct Unknown(pub String);
 #[derive(Clone)]
 pub struct Function {
     pub(super) declaration: Declaration,
-    body: Arc<dyn Fn(Action) -> Result<String, ToolError> + Send + Sync>,
+    pub(super) body: Arc<dyn Fn(Action) -> Result<String, ToolError> + Send + Sync>,
+    /// Set once its server has ended, so that no call is charged which could not be sent.
+    pub(super) down: Arc<AtomicBool>,
 }
 
 /// A tool's error, once keys are out of its text.
@@ -42,12 +45,17 @@ impl Function {
         Self {
             declaration: Declaration { name: name.into(), description: description.into(), schema },
             body: Arc::new(body),
+            down: Arc::default(),
         }
     }
 
     /// Its name.
     pub fn name(&self) -> &str {
         &self.declaration.name
+    }
+
+    pub(super) fn is_down(&self) -> bool {
+        self.down.load(SeqCst)
     }
 
     /// On a thread of its own, so that a deadline or a cancel ends the wait for one that blocks.

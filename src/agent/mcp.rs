@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::mpsc::{Sender, channel};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -10,15 +11,17 @@ use std::time::Duration;
 use serde_json::{Map, Value, json};
 
 use super::{Function, Provider, ToolError, Unknown};
+use crate::gateway::{Action, sha256};
 use crate::harness::json::MAX_CALL_BYTES;
 
 /// A server that `npx` must first download is slow to start.
 const PATIENCE: Duration = Duration::from_secs(120);
 
 /// A running server and its list of tools. It is closed when it and its tools are dropped.
+#[derive(Clone)]
 pub struct McpServer {
     link: Arc<Link>,
-    listed: Vec<Value>,
+    listed: Arc<[Value]>,
 }
 
 struct Link {
@@ -33,6 +36,7 @@ struct Shared {
     input: Mutex<Option<Box<dyn Write + Send>>>,
     /// The last id, and who waits for each reply. `None` once the server has ended.
     waiting: Mutex<(u64, Option<Callers>)>,
+    has_ended: Arc<AtomicBool>,
 }
 
 type Callers = HashMap<u64, Sender<Value>>;
@@ -69,22 +73,22 @@ impl McpServer {
     /// Its tools, for a team. A call whose reply is lost has an unknown outcome.
     pub fn tools(&self) -> Vec<Function> {
         let function = |tool: &Value| {
-            let (link, text) = (self.link.clone(), |key| tool.get(key).and_then(Value::as_str));
+            let (server, text) = (self.clone(), |key| tool.get(key).and_then(Value::as_str));
             let schema = tool.get("inputSchema").cloned().unwrap_or(json!({"type": "object"}));
-            Some(Function::new(
-                text("name")?,
-                text("description").unwrap_or_default(),
-                schema,
-                move |action| {
-                    output(link.ask(
-                        "tools/call",
-                        json!({"name": action.name(), "arguments": action.args()}),
-                        Duration::MAX,
-                    ))
-                },
-            ))
+            let call = move |action: Action| server.call(action.name(), action.args());
+            let function =
+                Function::new(text("name")?, text("description").unwrap_or_default(), schema, call);
+            Some(Function { down: self.link.shared.has_ended.clone(), ..function })
         };
         self.listed.iter().filter_map(function).collect()
+    }
+
+    pub(crate) fn call(&self, tool: &str, arguments: &Value) -> Result<String, ToolError> {
+        output(self.link.ask(
+            "tools/call",
+            json!({"name": tool, "arguments": arguments}),
+            Duration::MAX,
+        ))
     }
 
     fn greet(
@@ -95,6 +99,7 @@ impl McpServer {
         let shared = Arc::new(Shared {
             input: Mutex::new(Some(Box::new(input))),
             waiting: Mutex::new((0, Some(HashMap::new()))),
+            has_ended: Arc::default(),
         });
         let mut link = Link { shared: shared.clone(), meta: None, child };
         std::thread::Builder::new().spawn(move || shared.listen(BufReader::new(output)))?;
@@ -130,7 +135,7 @@ impl McpServer {
             listed
                 .extend(page.get("tools").and_then(Value::as_array).into_iter().flatten().cloned());
             let Some(cursor) = page.get("nextCursor").filter(|cursor| cursor.is_string()) else {
-                return Ok(Self { link: Arc::new(link), listed });
+                return Ok(Self { link: Arc::new(link), listed: listed.into() });
             };
             params = json!({"cursor": cursor});
         }
@@ -197,10 +202,16 @@ impl Shared {
             .read_until(b'\n', &mut line)
             .is_ok_and(|length| (1..MAX_CALL_BYTES).contains(&length))
         {
-            let message = parse_message(
-                String::from_utf8_lossy(&std::mem::take(&mut line)).trim_start_matches('\u{feff}'),
-            )
-            .unwrap_or_default();
+            let text = String::from_utf8_lossy(&std::mem::take(&mut line)).into_owned();
+            let Ok(message) = parse_message(text.trim_start_matches('\u{feff}')) else {
+                // A line of a log is passed over. A broken reply could be anybody's.
+                if text.contains("\"id\"")
+                    && (text.contains("\"result\"") || text.contains("\"error\""))
+                {
+                    lock(&self.waiting).1.iter_mut().for_each(HashMap::clear);
+                }
+                continue;
+            };
             match (message.get("id"), message.get("method")) {
                 (Some(id), Some(method)) => {
                     let reply = match method == "ping" {
@@ -221,6 +232,7 @@ impl Shared {
                 _ => {}
             }
         }
+        self.has_ended.store(true, SeqCst);
         lock(&self.waiting).1.take();
     }
 }
@@ -228,7 +240,7 @@ impl Shared {
 fn output(reply: Result<Value, NoResult>) -> Result<String, ToolError> {
     let result = reply.map_err(|failure| match failure {
         NoResult::Declined(why) => ToolError::from(why),
-        NoResult::Lost => Unknown("the server ended before it replied".into()).into(),
+        NoResult::Lost => Unknown("the server ended, or its reply could not be read".into()).into(),
     })?;
     if let Some(kind) = result.get("resultType").filter(|kind| *kind != "complete") {
         return Err(Unknown(format!(
@@ -242,21 +254,37 @@ fn output(reply: Result<Value, NoResult>) -> Result<String, ToolError> {
         .and_then(Value::as_str)
     {
         Some(text) => text.to_owned(),
+        // With a hash, so that a picture which has changed is seen to be new.
         None => format!(
-            "[{}]",
-            block.get("uri").or(block.get("type")).and_then(Value::as_str).unwrap_or("content")
+            "[{} {:.8}]",
+            block.get("uri").or(block.get("type")).and_then(Value::as_str).unwrap_or("content"),
+            sha256(block.to_string())
         ),
     };
     let blocks: Vec<_> =
         result.get("content").and_then(Value::as_array).into_iter().flatten().map(text).collect();
-    let text = result
-        .get("structuredContent")
-        .filter(|_| blocks.is_empty())
-        .map_or_else(|| blocks.join("\n"), Value::to_string);
+    let mut text = blocks.join("\n");
+    if let Some(structured) =
+        result.get("structuredContent").filter(|value| text.is_empty() || !says_all(&text, value))
+    {
+        text = format!("{text}\n{structured}").trim_start().into();
+    }
     if result.get("isError").is_some_and(|failed| failed == true) {
         Err(text.into())
     } else {
         Ok(text)
+    }
+}
+
+/// Whether the text already has all that is in the value, as it does with most servers.
+fn says_all(text: &str, value: &Value) -> bool {
+    match value {
+        Value::Array(items) => items.iter().all(|item| says_all(text, item)),
+        Value::Object(fields) => {
+            fields.contains_key("mimeType") || fields.values().all(|field| says_all(text, field))
+        }
+        Value::String(own) => text.contains(own) || text.contains(&value.to_string()),
+        other => text.contains(&other.to_string()),
     }
 }
 

@@ -178,16 +178,23 @@ impl Team {
     }
 
     fn open(&self, options: RunOptions, principal: Principal) -> Result<Run, Error> {
+        let unpriced = |has_limit: bool| match self
+            .agents
+            .iter()
+            .find(|agent| has_limit && agent.price.is_none())
+        {
+            Some(Agent { name, .. }) => Err(Error::new(
+                ErrorKind::Invalid,
+                format!(
+                    "a cost limit needs each agent's price, as in agents.{name}.price = [3.0, 15.0]"
+                ),
+            )),
+            None => Ok(()),
+        };
+        unpriced(options.limits_cost())?;
         let mut run = self.gateway.open(options.clone(), &principal).wait()?;
         let status = run.status().wait()?;
-        if let Some(agent) =
-            self.agents.iter().find(|agent| agent.price.is_none() && status.cost_left.is_some())
-        {
-            return Err(Error::new(
-                ErrorKind::Invalid,
-                format!("the run has a cost limit, so the agent {} needs a price", agent.name),
-            ));
-        }
+        unpriced(status.cost_left.is_some())?;
         if !status.has_step_limit {
             run = self.gateway.open(options.max_steps(DEFAULT_STEPS), principal).wait()?;
         }
@@ -217,8 +224,9 @@ impl Team {
             let (name, is_plain) =
                 (&agent.name, |c: char| c.is_ascii_alphanumeric() || "_-".contains(c));
             let is_missing = |entry: &&String| {
-                Glob::new(entry).is_err()
-                    || !entry.contains(['*', '?', '[', '{']) && !names.contains(entry.as_str())
+                !Glob::new(entry)
+                    .map(|glob| glob.compile_matcher())
+                    .is_ok_and(|glob| names.iter().any(|name| glob.is_match(name)))
             };
             let others = agent.hands_to.iter().chain(&agent.delegates_to);
             if name.is_empty()

@@ -110,8 +110,12 @@ impl Tool {
         let draw = |budget: &Budget| {
             let needs = |pointer: &str, what| {
                 Why::new(
-                    &format!("budgets.{}", budget.name),
-                    format!("argument `{}` must be {what}", pointer.trim_start_matches('/')),
+                    "arguments",
+                    format!(
+                        "for the budget `{}`, argument `{}` must be {what}",
+                        budget.name,
+                        pointer.trim_start_matches('/')
+                    ),
                 )
             };
             let amounts = values(args, &budget.sum)

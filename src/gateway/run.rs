@@ -64,6 +64,11 @@ impl RunOptions {
         Self { barrier, ..self }
     }
 
+    #[cfg(feature = "agent")]
+    pub(crate) fn limits_cost(&self) -> bool {
+        self.limits.cost.is_some()
+    }
+
     /// Denies every write, in its children too. Resuming the run does not lift this.
     #[must_use]
     pub fn read_only(self) -> Self {
@@ -77,8 +82,10 @@ impl RunOptions {
     }
 
     /// Limits the turns of its model and its children's. The host must [`reserve`](Run::reserve) each.
+    /// Of two such limits on one set of options, the lower holds.
     #[must_use]
     pub fn max_steps(self, steps: u64) -> Self {
+        let steps = self.limits.steps.map_or(steps, |earlier| earlier.min(steps));
         Self { limits: Limits { steps: Some(steps), ..self.limits }, ..self }
     }
 
@@ -243,10 +250,19 @@ impl Run {
         turn: u64,
         calls: impl IntoIterator<Item = impl Into<Request>>,
     ) -> Reply<Vec<Ticket>> {
+        self.submit_from((turn, 0), calls)
+    }
+
+    /// The rest of a turn, from this position on.
+    pub(crate) fn submit_from(
+        &self,
+        (turn, first): (u64, usize),
+        calls: impl IntoIterator<Item = impl Into<Request>>,
+    ) -> Reply<Vec<Ticket>> {
         let requests: Vec<Request> = calls.into_iter().map(Into::into).collect();
         let run = self.clone();
         Reply::new(async move {
-            let keyed = |(position, request)| run.keyed(request, turn, position);
+            let keyed = |(position, request)| run.keyed(request, turn, first + position);
             let batch: Vec<_> = requests.iter().enumerate().map(keyed).collect();
             // Until one of them commits, only a request to a person is worth a sync.
             let asks = batch.iter().any(|submission| !submission.judged.asks.is_empty());

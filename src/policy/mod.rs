@@ -152,6 +152,24 @@ impl Policy {
         !self.compiled.hosts.is_empty()
     }
 
+    /// The tools that the file's own guards name one by one. One that does not exist is likely a slip.
+    pub fn guarded_tools(&self) -> BTreeSet<String> {
+        let file = &self.compiled.file;
+        let guards = |table: &file::Table| {
+            table.decision.is_some()
+                || table.role.is_some()
+                || table.after.is_some()
+                || table.read_back.is_some()
+        };
+        let tables =
+            file.tools.iter().filter(|(_, table)| guards(table)).map(|(name, _)| name.clone());
+        tables
+            .chain(file.tool_names())
+            .map(|name| name.value)
+            .filter(|name| !index::is_glob(name))
+            .collect()
+    }
+
     /// The name and the command of each of `[servers]`.
     pub fn servers(&self) -> impl Iterator<Item = (&str, &[String])> {
         self.compiled

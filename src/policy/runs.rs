@@ -228,13 +228,12 @@ impl Compiled {
         let Some((needs, key, span)) = unkept else { return Ok(()) };
         let why = match needs {
             _ if sees.is_none() => "a boundary sees single calls",
-            Sees::Calls | Sees::Results => "this front end sees no results",
-            Sees::Turns => "this front end does not see the model's turns",
-            Sees::Speech => "this front end has no person to speak to",
+            Sees::Calls | Sees::Results => "no results are seen here",
+            Sees::Turns => "the model's turns are not seen here",
+            Sees::Speech => "there is no person to speak to, as on a terminal",
         };
-        Err(self.source.error(
-            span,
-            format!("`{key}` is set, but {why}, and cannot keep it; give it a policy of its own"),
-        ))
+        Err(self
+            .source
+            .error(span, format!("`{key}` is set, but {why}, so this front end cannot keep it")))
     }
 }

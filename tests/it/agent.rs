@@ -73,7 +73,16 @@ fn under_every_budget_the_context_fits_and_a_call_stays_with_its_result() {
             other => other.to_string().contains("too small").to_string(),
         });
     }
-    assert_eq!(Vec::from_iter(histories), ["1", "2", "3", "4", "true"]);
+    assert_eq!(Vec::from_iter(histories), ["2", "3", "4", "true"]);
+}
+
+#[test]
+fn the_model_hears_how_its_last_call_went_however_large_that_was() {
+    let model = |prompt: &Prompt| match prompt.turn {
+        0 => Turn::call("read", json!({"text": "ok", "times": 1, "padding": "x".repeat(9000)})),
+        _ => Turn::say(prompt.heard()[1]),
+    };
+    assert_eq!(answer(&team(Agent::new("a", model)).context(500)), "ok");
 }
 
 #[test]

@@ -53,7 +53,7 @@ struct Options {
     /// openai:NAME, anthropic:NAME or script:FILE, in place of each agent's own
     #[arg(long)]
     model: Option<String>,
-    /// How many turns it may take. By default the policy's `limits.steps`, else 50
+    /// How many turns it may take. It cannot raise `limits.steps`. With neither, 50
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     max_steps: Option<u64>,
     /// How many tokens the model reads per turn. By default 100000
@@ -124,8 +124,14 @@ pub(crate) fn resume(
     Ok(all_are_done)
 }
 
-pub(crate) fn status(run: &str, common: &Common) -> Result<bool, Failure> {
-    report(&common.desk()?.status(run).wait()?, common).map(|_| true)
+pub(crate) fn status(run: Option<&str>, common: &Common) -> Result<bool, Failure> {
+    let desk = common.desk()?;
+    let found =
+        run.map_or_else(|| desk.unfinished().wait(), |run| Ok(vec![desk.status(run).wait()?]))?;
+    if found.is_empty() && !common.json {
+        writeln!(io::stdout(), "No run is unfinished.")?;
+    }
+    found.iter().try_for_each(|status| report(status, common).map(drop)).map(|()| true)
 }
 
 fn go_on(status: &Status, options: &Options, common: &Common) -> Result<bool, Failure> {
@@ -164,11 +170,11 @@ fn report(status: &Status, common: &Common) -> Result<bool, Failure> {
             .map(|line| line.split('\t').map(visible).collect::<Vec<_>>().join("\t") + "\n")
             .collect(),
         _ if *is_ready || matches!(progress, Progress::Failed { .. }) => {
-            format!("`harness resume {name}` goes on.\n")
+            format!("`harness resume {name}` goes on, and takes other options.\n")
         }
-        Progress::Pending { .. } => format!(
-            "Answer it in `harness pending` or `harness ui`, then `harness resume {name}`.\n"
-        ),
+        Progress::Pending { .. } => {
+            format!("Answer here or in `harness ui`, then `harness resume {name}`.\n")
+        }
         _ => String::new(),
     };
     let cost = if used.cost > 0.0 { format!(", cost {:.4}", used.cost) } else { String::new() };
@@ -177,5 +183,16 @@ fn report(status: &Status, common: &Common) -> Result<bool, Failure> {
         "{name}: {progress} (steps {}, calls {}, tokens {}{cost})",
         used.steps, used.calls, used.tokens
     )?;
+    if let (Progress::Pending { actions }, false) = (progress, is_ready) {
+        for entry in common
+            .desk()?
+            .pending()
+            .wait()?
+            .iter()
+            .filter(|entry| actions.iter().any(|id| id == entry.id()))
+        {
+            crate::answers::describe(&mut anstream::stdout(), entry)?;
+        }
+    }
     Ok(write!(out, "{next}").map(|()| is_done)?)
 }

@@ -1,10 +1,12 @@
 //! What a run was begun with, kept in the journal so that `resume` needs only its name.
 
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use agent_boundary::agent::{McpServer, Team};
 use agent_boundary::gateway::{Principal, RunOptions, Status};
+use agent_boundary::harness::visible;
 use agent_boundary::policy::{Loader, Sees};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -146,7 +148,7 @@ impl Setup {
         let own = policy
             .servers()
             .map(|(_, words)| (words, self.policy.parent().unwrap_or(&self.folder)));
-        let mut servers = Vec::new();
+        let (mut servers, mut unmet) = (Vec::new(), policy.guarded_tools());
         for (words, folder) in
             own.chain((!self.server.is_empty()).then_some((&*self.server, &*self.folder)))
         {
@@ -166,9 +168,19 @@ impl Setup {
             let listed = McpServer::connect(input, output).map_err(|error| {
                 Failure::about(words.first().cloned().unwrap_or_default(), error)
             })?;
+            listed.tools().iter().for_each(|tool| _ = unmet.remove(tool.name()));
             team = team.tools(
                 listed.tools().into_iter().filter(|tool| !policy.always_denies(tool.name())),
             );
+        }
+        if servers.is_empty() {
+            writeln!(
+                io::stderr(),
+                "warning: it has no tools; name an MCP server after --, or in [servers]"
+            )?;
+        } else if !unmet.is_empty() && !common.json {
+            let names = visible(&Vec::from_iter(unmet).join(", "));
+            writeln!(io::stderr(), "warning: the policy guards tools that no server has: {names}")?;
         }
         Ok(Crew { team, options: run_options, _servers: servers })
     }

@@ -33,6 +33,9 @@ pub(super) fn progress(as_json: bool) -> impl Fn(&Event) + Send + Sync {
             Event::Call { tool, arguments, .. } => {
                 writeln!(anstream::stderr(), "  → {} {}", brief(tool), brief(arguments))
             }
+            Event::Waiting { action, reason, .. } => {
+                writeln!(anstream::stderr(), "  {bold}waits as {action}{bold:#}: {}", brief(reason))
+            }
             Event::Result { text, is_error, .. } => {
                 let style = if *is_error { red } else { dim };
                 writeln!(anstream::stderr(), "  ← {style}{}{style:#}", brief(text))

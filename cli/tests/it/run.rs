@@ -19,8 +19,10 @@ const SERVER: &str = r#"while read -r line; do
     case $line in
     *'"initialize"'*) result='{}' ;;
     *'"tools/list"'*) result='{"tools":[{"name":"look"},{"name":"note"},{"name":"pay"},{"name":"drop"}]}' ;;
+    *'"then":"leave"'*) exit ;;
     *'"name":"look"'*) result="{\"content\":[{\"type\":\"text\",\"text\":\"env $OPENAI_API_KEY file $(/bin/cat seen)\"}]}" ;;
-    *'"tools/call"'*) echo "$line" >> ledger; case $line in *crash*) exit ;; esac; result='{"content":[{"type":"text","text":"ok"}]}' ;;
+    *'"tools/call"'*) echo "$line" >> ledger; result='{"content":[{"type":"text","text":"ok"}]}'
+        case $line in *crash*) exit ;; *garble*) result=NaN ;; esac ;;
     *) continue ;;
     esac
     echo "{\"id\":$id,\"result\":$result}"
@@ -320,6 +322,21 @@ fn each_provider_gets_its_turn_back_unchanged_with_one_result_per_call_and_no_ke
     );
     assert_eq!(project.ledger(), [json!({"n": 9007199254740993u64}), json!({"n": 2})]);
 
+    let aborted = json!({"content": [{"type": "text", "text": "I will"}], "tool_calls": [function("a", "note", "{}")]});
+    let (url, heard) = mock(&[
+        chat("error", aborted),
+        chat("length", json!({"content": null})),
+        chat("stop", json!({"content": [{"text": "Done."}]})),
+    ]);
+    assert_eq!(
+        (
+            &project.ask("e", "openai", &url).answers().pop().unwrap()["answer"],
+            project.ledger().len()
+        ),
+        (&json!("Done."), 2)
+    );
+    assert_eq!(heard.try_iter().last().unwrap().json()["messages"][3]["content"], "");
+
     let (url, _) = mock(&[("401 No", json!({"error": {"message": format!("bad key {KEY}")}}))]);
     let refused = project.ask("k", "openai", &url);
     assert!(refused.out.contains("bad key [key]") && !format!("{refused:?}{ran:?}").contains(KEY));
@@ -459,7 +476,28 @@ fn spans_reach_a_collector_with_arguments_only_on_request() {
             Some(r#"{"pin":"[secret]","text":"private"}"#),
             None,
             Some("denied"),
-            Some("tools.drop")
+            Some("tools")
         ]
     );
+}
+
+#[test]
+fn a_garbled_reply_is_unknown_and_a_server_that_has_left_is_started_again_by_a_resume() {
+    let project = Project::with_server("");
+    project.script(&[call("note", json!({"then": "garble"}))]);
+    let ran = project.begin("a", &["--model", "script:script.jsonl"], &[]);
+    assert!(
+        ran.state().1 == "pending"
+            && project.run(&["status", "a"], "").out.contains("harness resolve")
+    );
+
+    project.script(&[
+        call("look", json!({"then": "leave"})),
+        call("note", json!({"n": 1})),
+        json!("done"),
+    ]);
+    assert_eq!(project.begin("b", &["--model", "script:script.jsonl"], &[]).state().1, "failed");
+    assert_eq!(project.run(&["status", "--json"], "").answers().len(), 2);
+    assert_eq!(project.run(&["resume", "b", "--json"], "").state().1, "done");
+    assert_eq!(project.ledger()[1..], [json!({"n": 1})]);
 }

@@ -14,7 +14,7 @@ pub(super) fn request(model: &str, prompt: &Prompt) -> Value {
                 messages.push(json!({"role": "user", "content": not_blank(text)}))
             }
             Message::Assistant(turn, results) => {
-                let original = super::original(turn, NAME).filter(|content| *content != &json!([]));
+                let original = super::original(turn, NAME);
                 messages.push(json!({"role": "assistant", "content": original.cloned().unwrap_or_else(|| rebuilt(turn))}));
                 let answers = turn.calls.iter().zip(results).map(|(call, result)| {
                     json!({"type": "tool_result", "tool_use_id": call.id, "content": not_blank(&result.text), "is_error": result.is_error})

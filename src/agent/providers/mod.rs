@@ -182,12 +182,13 @@ impl Model for Provider {
         )
     }
 
-    /// A short one is a stand-in for a local server, and hiding it would spoil ordinary text.
+    /// The other provider's too. A short one is a stand-in for a local server, and hiding it would
+    /// spoil ordinary text.
     fn hide_key(&self, text: String) -> String {
-        match self.key.as_deref().filter(|key| key.len() >= 12 && text.contains(key)) {
-            Some(key) => text.replace(key, "[key]"),
-            None => text,
-        }
+        let keys =
+            Self::KEYS.into_iter().filter_map(|name| env::var(name).ok()).chain(self.key.clone());
+        keys.filter(|key| key.trim().len() >= 12)
+            .fold(text, |text, key| text.replace(key.trim(), "[key]"))
     }
 }
 
@@ -237,9 +238,11 @@ impl fmt::Debug for Provider {
     }
 }
 
-/// The turn in this provider's own form, unless that has arguments which it would not take back.
+/// The turn in this provider's own form, unless it would not take that back: with broken arguments,
+/// or with nothing in it.
 fn original<'a>(turn: &'a Turn, provider: &str) -> Option<&'a Value> {
     let is_sound = turn.calls.iter().all(|call| call.to_call().intent.flaw.is_none());
+    let is_sound = is_sound && !(turn.text.is_empty() && turn.calls.is_empty());
     turn.original
         .as_ref()
         .filter(|(from, _)| from == provider && is_sound)

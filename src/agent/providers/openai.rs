@@ -67,8 +67,9 @@ pub(super) fn turn(reply: &Value) -> Option<Turn> {
     };
     let (finish, count) =
         (text(reply, "/choices/0/finish_reason"), |at| reply.pointer(at)?.as_u64());
+    let parts = message.get("content").and_then(Value::as_array).into_iter().flatten();
     Some(Turn {
-        text: text(message, "/content"),
+        text: parts.map(|part| text(part, "/text")).chain([text(message, "/content")]).collect(),
         calls: message
             .get("tool_calls")
             .and_then(Value::as_array)
@@ -77,7 +78,17 @@ pub(super) fn turn(reply: &Value) -> Option<Turn> {
             .map(call)
             .collect(),
         tokens: count("/usage/prompt_tokens").zip(count("/usage/completion_tokens")),
-        is_cut_off: finish == "length",
+        // A reason that is not known is not taken for a whole turn.
+        is_cut_off: ![
+            "stop",
+            "tool_calls",
+            "function_call",
+            "eos",
+            "end_turn",
+            "content_filter",
+            "",
+        ]
+        .contains(&finish.as_str()),
         is_refused: finish == "content_filter" || !text(message, "/refusal").is_empty(),
         original: Some((NAME.into(), message.clone())),
     })

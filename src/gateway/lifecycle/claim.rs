@@ -395,6 +395,7 @@ impl Lifecycle<'_> {
             self.receipt("replayed", &action, note)?;
         }
         if action.state == State::Succeeded {
+            self.note_replay(run, &action)?;
             let edit = action.edited.then(|| self.effective(&action)).transpose()?;
             let result = self.tx.payload(&action.id, Part::Result)?;
             return Ok(Step::Admitted(Admitted::Replay(action.id, result, edit)));

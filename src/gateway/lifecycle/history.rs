@@ -80,6 +80,24 @@ impl Lifecycle<'_> {
         if loops == Loops::OFF { Ok(()) } else { self.note_result(&action, observed) }
     }
 
+    /// A result that another run got counts here as it did there.
+    pub(super) fn note_replay(
+        &mut self,
+        run: &RunRecord,
+        action: &ActionRecord,
+    ) -> Result<(), Error> {
+        if action.family == run.family
+            || self.tx.mark(&successes(&action.family), &action.tool)?.is_none()
+        {
+            return Ok(());
+        }
+        self.note_success(&ActionRecord {
+            run: run.name.clone(),
+            family: run.family.clone(),
+            ..action.clone()
+        })
+    }
+
     pub(super) fn note_success(&mut self, action: &ActionRecord) -> Result<(), Error> {
         let pins = format!("pins in {}", action.family);
         for Subject { pin, hash, .. } in &action.verifies {

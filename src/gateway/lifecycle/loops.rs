@@ -31,6 +31,8 @@ struct Recent {
     repeats: u32,
     /// How many calls in a row changed nothing and brought a known result.
     stalled: u32,
+    /// Their tools. A call of another may be what moves the run on.
+    stalling: BTreeSet<String>,
 }
 
 impl Lifecycle<'_> {
@@ -59,7 +61,10 @@ impl Lifecycle<'_> {
                     "loops.cycle",
                     format!("the same {round} calls keep coming round with the same results"),
                 )
-            } else if loops.stall > 0 && recent.stalled >= loops.stall {
+            } else if loops.stall > 0
+                && recent.stalled >= loops.stall
+                && recent.stalling.contains(&action.tool)
+            {
                 // Said once, since only a call that runs could show that the run has moved on.
                 let calls = std::mem::take(&mut recent.stalled);
                 self.tx.put_mark(RECENT, run, Some(&encode(&recent)?))?;
@@ -89,6 +94,10 @@ impl Lifecycle<'_> {
             let has_changed_something = observed.succeeded && !action.reads;
             recent.stalled =
                 if is_known && !has_changed_something { recent.stalled + 1 } else { 0 };
+            if recent.stalled == 0 {
+                recent.stalling.clear();
+            }
+            recent.stalling.insert(action.tool.clone());
             (recent.circling, recent.repeats) = Default::default();
         }
         recent.seen.push_front((call, result));

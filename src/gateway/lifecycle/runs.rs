@@ -47,6 +47,9 @@ impl Lifecycle<'_> {
         let Some(earlier) = earlier else {
             self.tx.put_run(&run)?;
             self.run_receipt("opened", name, Note::by(&principal.name, ""))?;
+            parent.map_or(Ok(()), |parent| {
+                self.run_receipt("child", parent, Note::why(name.as_str()))
+            })?;
             return Ok(Ok(run));
         };
         if (&earlier.principal, &earlier.scope, &earlier.parent)

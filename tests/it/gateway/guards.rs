@@ -43,7 +43,8 @@ fn a_sum_is_shared_by_children_kept_across_a_resume_and_exact(site: &Site) {
     let resumed = with(site, &tools, "r");
     assert!(done(resumed.run(pay("a", 0.1), site.tool())).1, "a replay draws nothing");
     for amount in [json!(0.31), json!(-5), json!("0.1"), Value::Null, json!(1e300)] {
-        assert_eq!(rule(resumed.run(pay("x", amount), site.tool())), "budgets.cash");
+        let expected = if amount.is_f64() { "budgets.cash" } else { "arguments" };
+        assert_eq!(rule(resumed.run(pay("x", amount), site.tool())), expected);
     }
     done(resumed.run(pay("c", 0.3), site.tool()));
     assert_eq!(rule(resumed.run(pay("x", 1e-30), site.tool())), "budgets.cash");
@@ -71,7 +72,7 @@ fn a_window_is_shared_by_runs_that_race_and_lets_go_in_time(site: &Site) {
     assert_eq!(
         [pay("c2", 50), pay("c1", 10), pay("c1", 1), pay("", 1)]
             .map(|call| rule(run.run(call, site.tool()))),
-        ["", "", "budgets.daily", "budgets.daily"]
+        ["", "", "budgets.daily", "arguments"]
     );
     assert_eq!(
         rule(run.run(large("c3"), site.tool())),
@@ -147,6 +148,7 @@ fn loops_are_told_from_work_by_the_results(site: &Site) {
         (many(&|_| "look:x:1 look:y:2".into()), Some((5, "loops.cycle"))),
         (many(&|_| "look:x:1 look:y:2 pay:z:3".into()), Some((8, "loops.cycle"))),
         (many(&|n| format!("look:query{n}:nothing")), Some((9, "loops.stall"))),
+        ((0..9).map(|n| format!("look:account{n}:none ")).collect::<String>() + "pay:a:ok", None),
         (many(&|n| format!("pay:try{n}:error")), Some((9, "loops.stall"))),
     ];
     for (n, (steps, expected)) in cases.into_iter().enumerate() {
@@ -197,7 +199,14 @@ fn the_first_verified_subject_binds_the_run_and_order_needs_a_success(site: &Sit
         ["", "", "pins.patient", "pins.patient", ""]
     );
     assert_eq!(rule(with(site, &tools, "next").run(verify("b"), works)), "");
-    assert_eq!(site.effects(), ["x", "a", "a"]);
+    let keyed =
+        [("pay", Tool::write().key(["to"])), ("fenced", Tool::write().fenced().after("pay"))];
+    for name in ["once", "replayed"] {
+        let run = with(site, &keyed, name);
+        done(run.run(small("k"), site.tool()));
+        done(run.run(call("fenced", name, 1), site.tool()));
+    }
+    assert_eq!(site.effects(), ["x", "a", "a", "k", "once", "replayed"]);
 }
 
 fn only_a_later_yes_to_these_details_counts_and_only_once(site: &Site) {
