@@ -14,6 +14,8 @@ pub mod policy;
 mod policy_gateway;
 #[cfg(all(feature = "policy", feature = "sandbox"))]
 mod policy_sandbox;
+#[cfg(all(feature = "proof", unix))]
+pub mod proof;
 #[cfg(feature = "sandbox")]
 pub mod sandbox;
 #[cfg(feature = "tokens")]

@@ -22,8 +22,8 @@ impl Policy {
         let mut gateway = Gateway::new(self.rules.fresh(), journal)
             .policy_text(&policy.source.text)
             .project(policy.base.to_string_lossy().into());
-        if let Some(expire) = policy.file.approvals.expire {
-            gateway = gateway.expire(expire.0);
+        if let Some(expire) = &policy.file.approvals.expire {
+            gateway = gateway.expire(expire.value.0);
         }
         if let Some(written) = policy.file.loops.as_ref().map(|loops| &loops.value) {
             let loops = written.repeat.into_iter().fold(Loops::default(), Loops::repeat);

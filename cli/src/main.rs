@@ -15,6 +15,7 @@ mod mcp;
 mod notify;
 mod output;
 mod places;
+mod proof;
 mod run;
 mod server;
 mod telemetry;
@@ -92,6 +93,16 @@ enum Command {
         /// The run. By default each that is unfinished
         run: Option<String>,
     },
+    /// Test an agent system's approvals, limits and recovery, with no model or key
+    Verify(proof::verify::Options),
+    /// Run scenarios, judge them by their effects, and decide on a release
+    Gate(proof::gate::Options),
+    /// Switch each guard off in turn, and show that something then fails
+    Prove(proof::prove::Options),
+    /// Run scenarios at a fixed rate or concurrency, still judged
+    Load(proof::load::Options),
+    #[command(hide = true)]
+    Bridge { socket: PathBuf },
     /// List the standing approvals, or revoke one
     Grants(grants::Options),
     /// Serve a local page on which to answer, and to read the receipts
@@ -205,6 +216,11 @@ fn run(Cli { command, common }: Cli) -> Result<u8, Failure> {
         Command::Run(options) => return run::begin(&options, &common).map(status),
         Command::Resume(options) => return run::resume(&options, &common).map(status),
         Command::Status { run } => return run::status(run.as_deref(), &common).map(status),
+        Command::Verify(options) => return proof::verify::run(&options, &common).map(status),
+        Command::Gate(options) => return proof::gate::run(&options, &common).map(status),
+        Command::Prove(options) => return proof::prove::run(&options, &common).map(status),
+        Command::Load(options) => return proof::load::run(&options, &common).map(status),
+        Command::Bridge { socket } => proof::gate::bridge(&socket)?,
         Command::Exec(options) => return exec::run(&options, &common),
         Command::Check(options) => return check::run(&options, &common).map(status),
         Command::Mcp(options) => return mcp::run(options, common).map(status),

@@ -51,7 +51,7 @@ impl Driver<'_> {
                 .zip(turn.calls.iter().skip(answered)),
         );
         while let Some((position, (planned, call))) = plan.next() {
-            let arguments = self.team.gateway.masked_arguments(&call.to_call());
+            let arguments = self.team.gateway.masked(&call.to_call()).to_string();
             self.team.tell(&Event::Call {
                 agent: &agent.name,
                 tool: &call.name,

@@ -17,9 +17,22 @@ impl Team {
         gateway: Gateway,
         model: Option<&str>,
     ) -> Result<Self, PolicyError> {
+        Self::cast(policy, gateway, model, None)
+    }
+
+    /// With a `stand_in`, no other model is looked for.
+    pub(crate) fn cast(
+        policy: &Policy,
+        gateway: Gateway,
+        model: Option<&str>,
+        stand_in: Option<Arc<dyn Model>>,
+    ) -> Result<Self, PolicyError> {
         let (file, source, base) =
             (&policy.compiled.file, &policy.compiled.source, &policy.compiled.base);
         let usual = || {
+            if let Some(stand_in) = &stand_in {
+                return Ok(stand_in.clone());
+            }
             let set = |(provider, variable)| {
                 Some(format!(
                     "{provider}:{}",
@@ -39,7 +52,7 @@ impl Team {
         };
         let mut team = Self::new(gateway);
         for (name, written) in &file.agents {
-            let own = written.model.as_ref().filter(|_| model.is_none());
+            let own = written.model.as_ref().filter(|_| model.is_none() && stand_in.is_none());
             let model = own.map_or_else(usual, |own| {
                 named(&own.value, base).map_err(|why| source.error(&own.span, why))
             })?;

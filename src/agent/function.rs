@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use futures::channel::oneshot;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::Declaration;
 use crate::gateway::Action;
@@ -47,6 +47,16 @@ impl Function {
             body: Arc::new(body),
             down: Arc::default(),
         }
+    }
+
+    /// From a declaration as MCP writes it.
+    pub(crate) fn declared<F>(tool: &Value, body: F) -> Option<Self>
+    where
+        F: Fn(Action) -> Result<String, ToolError> + Send + Sync + 'static,
+    {
+        let text = |key| tool.get(key).and_then(Value::as_str);
+        let schema = tool.get("inputSchema").cloned().unwrap_or(json!({"type": "object"}));
+        Some(Self::new(text("name")?, text("description").unwrap_or_default(), schema, body))
     }
 
     /// Its name.

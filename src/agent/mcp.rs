@@ -73,12 +73,12 @@ impl McpServer {
     /// Its tools, for a team. A call whose reply is lost has an unknown outcome.
     pub fn tools(&self) -> Vec<Function> {
         let function = |tool: &Value| {
-            let (server, text) = (self.clone(), |key| tool.get(key).and_then(Value::as_str));
-            let schema = tool.get("inputSchema").cloned().unwrap_or(json!({"type": "object"}));
+            let server = self.clone();
             let call = move |action: Action| server.call(action.name(), action.args());
-            let function =
-                Function::new(text("name")?, text("description").unwrap_or_default(), schema, call);
-            Some(Function { down: self.link.shared.has_ended.clone(), ..function })
+            Some(Function {
+                down: self.link.shared.has_ended.clone(),
+                ..Function::declared(tool, call)?
+            })
         };
         self.listed.iter().filter_map(function).collect()
     }

@@ -34,15 +34,15 @@ pub use team::{DEFAULT_STEPS, Team};
 /// A model with its instructions, and what it may use.
 #[derive(Clone)]
 pub struct Agent {
-    name: String,
-    model: Arc<dyn Model>,
-    instructions: String,
+    pub(crate) name: String,
+    pub(crate) model: Arc<dyn Model>,
+    pub(crate) instructions: String,
     tools: Option<Vec<String>>,
     hands_to: Vec<String>,
     delegates_to: Vec<String>,
     read_only: bool,
     takes_notes: bool,
-    price: Option<[f64; 2]>,
+    pub(crate) price: Option<[f64; 2]>,
 }
 
 impl Agent {
@@ -107,7 +107,7 @@ impl Agent {
         Self { price: Some([input, output]), ..self }
     }
 
-    fn cost(&self, input: u64, output: u64) -> f64 {
+    pub(crate) fn cost(&self, input: u64, output: u64) -> f64 {
         let [per_input, per_output] = self.price.unwrap_or_default();
         (input as f64 * per_input + output as f64 * per_output) / 1e6
     }

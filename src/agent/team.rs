@@ -26,7 +26,7 @@ pub(super) const OFFERED: &str = "offered";
 /// Agents that work together. The first one begins each run. A run blocks its thread.
 pub struct Team {
     pub(super) gateway: Gateway,
-    pub(super) agents: Vec<Agent>,
+    pub(crate) agents: Vec<Agent>,
     pub(super) tools: Vec<Function>,
     pub(super) counter: Counter,
     pub(super) context: usize,

@@ -9,7 +9,7 @@ use crate::harness::json::{MAX_CALL_BYTES, MAX_CALL_DEPTH};
 
 /// Compact JSON with keys sorted by their bytes, integers in full and floats as in `1.5e0`.
 /// It fails on what could not be read back.
-pub(super) fn canonical(value: &Value) -> Result<String, String> {
+pub(crate) fn canonical(value: &Value) -> Result<String, String> {
     let mut text = String::new();
     write(value, 0, &mut text)?;
     if text.len() > MAX_CALL_BYTES {

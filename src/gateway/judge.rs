@@ -46,13 +46,27 @@ impl Gateway {
         self.settings.tools.get(tool).cloned().unwrap_or_else(|| (self.settings.other_tools)(tool))
     }
 
-    /// A call's arguments as JSON, without the secret ones.
-    pub(crate) fn masked_arguments(&self, call: &Call) -> String {
+    /// A call's arguments, without the secret ones.
+    pub(crate) fn masked(&self, call: &Call) -> Value {
+        self.each_secret(call, &mut |value| *value = MASK.into())
+    }
+
+    /// The text of each secret argument.
+    #[cfg(feature = "proof")]
+    pub(crate) fn secrets_in(&self, call: &Call) -> Vec<String> {
+        let mut found = Vec::new();
+        self.each_secret(call, &mut |value| {
+            found.push(value.as_str().map_or_else(|| value.to_string(), Into::into))
+        });
+        found
+    }
+
+    fn each_secret(&self, call: &Call, change: &mut impl FnMut(&mut Value)) -> Value {
         let mut args = call.args().clone();
         for pointer in &self.described(call.name()).secret {
-            tool::visit(&mut args, pointer, &mut |value| *value = MASK.into());
+            tool::visit(&mut args, pointer, change);
         }
-        args.to_string()
+        args
     }
 
     pub(super) fn judge(&self, call: Call, scope: &str, principal: &Principal) -> Judged {
@@ -86,9 +100,16 @@ impl Gateway {
             .and_then(Result::err)
             .map(|why| Why::new(READ_BACK, why));
         let unreadable = draws.as_ref().err().or(subjects.as_ref().err()).cloned().or(unspoken);
+        let in_realm = |hash: String| {
+            settings.realm.iter().fold(hash, |hash, realm| digest::sha256(hash + realm))
+        };
         Judged {
             deny: said(Decision::Deny).next().or(unreadable),
-            draws: draws.unwrap_or_default(),
+            draws: draws
+                .unwrap_or_default()
+                .into_iter()
+                .map(|draw| Draw { account: in_realm(draw.account), ..draw })
+                .collect(),
             subjects: subjects.unwrap_or_default(),
             loops: if tool.may_repeat { Loops::OFF } else { settings.loops },
             asks: said(Decision::Ask).collect(),
@@ -106,7 +127,7 @@ impl Gateway {
             content: digest::of(&[call.name().into()], compared),
             basis: exact.clone(),
             exact,
-            subject: business_key(&call, &tool).unwrap_or_default(),
+            subject: business_key(&call, &tool).unwrap_or_default().map(in_realm),
             expire: millis(settings.expire),
             max_repeats: settings.boundary.max_repeats,
             call,

@@ -37,6 +37,8 @@ use serde_json::Value;
 
 pub use action::{Action, Commit, Output};
 pub use answers::Entry;
+#[cfg(feature = "proof")]
+pub(crate) use digest::canonical;
 pub use error::{Error, ErrorKind};
 pub use grants::{Grant, Term};
 pub use guards::{Budget, Loops};
@@ -85,6 +87,8 @@ struct Settings {
     on_pending: Option<Arc<Listener>>,
     asks_after_unknown: bool,
     project: String,
+    /// Keeps business keys and budgets apart from those of others on the journal.
+    realm: Option<String>,
     loops: Loops,
     essence: Option<Arc<Essence>>,
     traces_arguments: bool,
@@ -115,6 +119,7 @@ impl Gateway {
             on_pending: None,
             asks_after_unknown: false,
             project: String::new(),
+            realm: None,
             loops: Loops::default(),
             essence: None,
             traces_arguments: false,
@@ -199,6 +204,11 @@ impl Gateway {
     #[cfg(feature = "policy")]
     pub(crate) fn project(self, folder: String) -> Self {
         self.set(|settings| settings.project = folder)
+    }
+
+    #[cfg(feature = "proof")]
+    pub(crate) fn apart(self, realm: &str) -> Self {
+        self.set(|settings| settings.realm = Some(realm.into()))
     }
 
     /// Says which of a tool's errors leave its effect in doubt, as a network timeout does.

@@ -267,7 +267,7 @@ impl Ticket {
 
     fn span(&self) -> Span {
         let (gateway, call) = (&self.run.gateway, &self.request.call);
-        let arguments = gateway.settings.traces_arguments.then(|| gateway.masked_arguments(call));
+        let arguments = gateway.settings.traces_arguments.then(|| gateway.masked(call).to_string());
         spans::tool(self.run.name(), call.name(), self.id(), arguments.as_deref())
     }
 

@@ -38,7 +38,7 @@ pub(crate) struct Compiled {
 
 impl Compiled {
     pub(super) fn new(source: Source, loader: Loader) -> Result<Self, PolicyError> {
-        let file = File::parse(&source)?;
+        let file: File = source.toml()?;
         let unusable =
             |error| PolicyError::about(&source.path, format!("its folder cannot be used: {error}"));
         let policy = std::path::absolute(&source.path).map_err(unusable)?;

@@ -49,7 +49,7 @@ const COMMON_FUNCTIONS: [&str; 12] = [
 const MAX_BYTES: usize = 4096;
 const MAX_DEPTH: usize = 32;
 
-static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
+pub(super) static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
     let mut env = Env::stdlib();
     // One that did not load would show as an unknown function when a rule is compiled.
     let _ = env.add_extension(extensions::strings);
@@ -64,29 +64,37 @@ pub(super) struct Condition {
 }
 
 #[derive(Default)]
-struct Reads {
+pub(super) struct Reads {
+    variables: &'static [&'static str],
     /// The variables that it uses other than by `args.NAME`.
-    whole: BTreeSet<String>,
-    arguments: BTreeSet<String>,
+    pub(super) whole: BTreeSet<String>,
+    pub(super) arguments: BTreeSet<String>,
+}
+
+/// CEL over these variables, and which of them it reads.
+pub(super) fn compile(
+    text: &str,
+    variables: &'static [&'static str],
+) -> Result<(Program, Reads), String> {
+    if text.len() > MAX_BYTES {
+        return Err(format!("a condition may have {MAX_BYTES} bytes at most; split it into rules"));
+    }
+    let program = ENV.compile(text).map_err(|errors| match errors.errors.first() {
+        Some(error) => format!(
+            "this is not valid CEL, at its character {}: {}",
+            error.pos.1,
+            plainly(&error.msg)
+        ),
+        None => "this is not valid CEL".into(),
+    })?;
+    let mut reads = Reads { variables, ..Reads::default() };
+    reads.collect(program.expression(), &mut Vec::new(), 0)?;
+    Ok((program, reads))
 }
 
 impl Condition {
     pub(super) fn new(text: &str) -> Result<Self, String> {
-        if text.len() > MAX_BYTES {
-            return Err(format!(
-                "a condition may have {MAX_BYTES} bytes at most; split it into rules"
-            ));
-        }
-        let program = ENV.compile(text).map_err(|errors| match errors.errors.first() {
-            Some(error) => format!(
-                "this is not valid CEL, at its character {}: {}",
-                error.pos.1,
-                plainly(&error.msg)
-            ),
-            None => "this is not valid CEL".into(),
-        })?;
-        let mut reads = Reads::default();
-        reads.collect(program.expression(), &mut Vec::new(), 0)?;
+        let (program, reads) = compile(text, &VARIABLES)?;
         let condition = Self { program, reads };
         if condition.reads.whole.is_empty() && condition.reads.arguments.is_empty() {
             let always = condition.holds(&Call::new("", Value::Null))?;
@@ -148,7 +156,8 @@ impl Reads {
         if depth > MAX_DEPTH {
             return Err(format!("a condition may be nested {MAX_DEPTH} deep at most"));
         }
-        let free = |node: &IdedExpr, name: &str| matches!(&node.expr, Expr::Ident(n) if n == name && !bound.contains(n));
+        let variables = self.variables;
+        let free = |node: &IdedExpr, name: &str| matches!(&node.expr, Expr::Ident(n) if n == name && !bound.contains(n) && variables.contains(&name));
         let outer = bound.len();
         let children: Vec<&IdedExpr> = match &node.expr {
             Expr::Select(select) if free(&select.operand, "args") => {
@@ -167,14 +176,18 @@ impl Reads {
             Expr::Ident(name) if bound.contains(name) || BUILT_IN.contains(&name.as_str()) => {
                 Vec::new()
             }
-            Expr::Ident(name) if VARIABLES.contains(&name.as_str()) => {
+            Expr::Ident(name) if self.variables.contains(&name.as_str()) => {
                 self.whole.insert(name.clone());
                 return Ok(());
             }
             Expr::Ident(name) => {
-                let hint = suggestion(name, VARIABLES).unwrap_or_else(|| {
-                    format!("; an argument is `args.{name}`, and text needs quotes")
-                });
+                let hint =
+                    suggestion(name, variables.iter().copied()).unwrap_or_else(|| match variables
+                        .contains(&"args")
+                    {
+                        true => format!("; an argument is `args.{name}`, and text needs quotes"),
+                        false => format!("; here there are only `{}`", variables.join("`, `")),
+                    });
                 return Err(format!("there is no variable `{name}`{hint}"));
             }
             Expr::Select(select) if free(&select.operand, "tool") => {
@@ -278,7 +291,7 @@ fn is_declared(call: &CallExpr) -> bool {
 }
 
 /// The library's own conversion makes 1 a `uint`, to which `+ 1` cannot be applied.
-fn convert(value: &Value) -> cel::Value {
+pub(super) fn convert(value: &Value) -> cel::Value {
     match value {
         Value::Null => cel::Value::Null,
         Value::Bool(truth) => cel::Value::Bool(*truth),

@@ -95,7 +95,7 @@ pub(super) fn suggestion<'a>(
 }
 
 /// serde's message about a word that it does not know, with the nearest one that it does.
-pub(super) fn reworded(message: &str) -> String {
+pub(crate) fn reworded(message: &str) -> String {
     let message = message.trim().replace('\n', "; ").replace("a sequence", "a list in [ ]");
     let message = message.replacen("unknown field", "unknown key", 1).replacen(
         "missing field",

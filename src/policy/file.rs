@@ -13,12 +13,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
-use super::PolicyError;
-use super::error::reworded;
-use super::text::Source;
 use crate::harness::Decision;
-
-const VERSION: i64 = 1;
 
 pub(crate) type Words = Vec<At<String>>;
 
@@ -334,7 +329,7 @@ pub(crate) struct Agent {
 #[serde(deny_unknown_fields)]
 pub(crate) struct Approvals {
     /// How long a request waits, and an approval lasts. `24h` if it is left out.
-    pub expire: Option<Span>,
+    pub expire: Option<At<Span>>,
     /// What a pending approval holds. `run-wide` if it is left out.
     pub barrier: Option<Holds>,
     /// A command that is run when something starts to wait.
@@ -436,50 +431,6 @@ impl From<Choice> for Decision {
             Choice::Allow => Self::Allow,
             Choice::Ask => Self::Ask,
             Choice::Deny => Self::Deny,
-        }
-    }
-}
-
-impl File {
-    pub(super) fn parse(source: &Source) -> Result<Self, PolicyError> {
-        let mistake = |error: toml::de::Error| {
-            let span = error.span().unwrap_or_default();
-            let found = source.text.get(span.start..).and_then(|rest| rest.chars().next());
-            let odd = found.filter(|c| "“”‘’\u{a0}\u{200b}\u{feff}".contains(*c));
-            let hint = odd
-                .map(|c| format!("; this is {}, so retype it in plain ASCII", c.escape_unicode()));
-            let hint = hint.or(source
-                .text
-                .trim_start()
-                .starts_with("```")
-                .then(|| "; remove the Markdown fence".into()));
-            source.error(&span, reworded(error.message()) + &hint.unwrap_or_default())
-        };
-        let table = toml::de::DeTable::parse(&source.text).map_err(mistake)?;
-        // The version comes first, since a newer file's keys would all look like mistakes.
-        let Some(version) = table.get_ref().get("version") else {
-            let misspelt =
-                Self::deserialize(toml::de::Deserializer::from(table)).err().map(mistake);
-            let missing =
-                || source.error(&(0..0), format!("the file must start with `version = {VERSION}`"));
-            return Err(misspelt
-                .filter(|e| e.to_string().contains("mean `version`"))
-                .unwrap_or_else(missing));
-        };
-        match version
-            .get_ref()
-            .as_integer()
-            .and_then(|n| i64::from_str_radix(n.as_str(), n.radix()).ok())
-        {
-            Some(VERSION) => {
-                Self::deserialize(toml::de::Deserializer::from(table)).map_err(mistake)
-            }
-            Some(2..) => Err(source.error(
-                &version.span(),
-                format!("this release reads version {VERSION}; upgrade agent-boundary"),
-            )),
-            _ => Err(source
-                .error(&version.span(), format!("write `version = {VERSION}`, without quotes"))),
         }
     }
 }

@@ -5,6 +5,8 @@
 mod compile;
 mod condition;
 mod error;
+#[cfg(feature = "proof")]
+mod expression;
 pub(crate) mod file;
 mod files;
 mod index;
@@ -35,6 +37,8 @@ use crate::harness::boundary::{Rewrite, RuleSet};
 use crate::harness::{Boundary, Call, Decision, Objection, Ruling};
 pub(crate) use compile::Compiled;
 use inquiry::Inquiry;
+#[cfg(feature = "proof")]
+pub(crate) use {error::reworded, expression::Expression, rules::with_room, text::Source};
 
 /// A loaded policy file. Clones are cheap.
 #[derive(Clone)]
@@ -93,7 +97,10 @@ impl Loader {
 
     /// Reads and compiles a policy, and tries each rule on its examples.
     pub fn load(self, file: impl AsRef<Path>) -> Result<Policy, PolicyError> {
-        let source = text::Source::read(file.as_ref(), 4 << 20)?;
+        self.compile(text::Source::read(file.as_ref(), 4 << 20)?)
+    }
+
+    fn compile(self, source: text::Source) -> Result<Policy, PolicyError> {
         let compiled = Arc::new(Compiled::new(source, self)?);
         let mut rules = Boundary::new();
         if let Some(repeats) = &compiled.file.limits.repeats {
@@ -117,6 +124,12 @@ impl Policy {
     pub fn boundary(&self) -> Result<Boundary, PolicyError> {
         self.compiled.refuse_beyond(None)?;
         Ok(self.rules.fresh())
+    }
+
+    /// The policy that its file would be with this text.
+    #[cfg(feature = "proof")]
+    pub(crate) fn with_text(&self, text: String) -> Result<Self, PolicyError> {
+        Loader::default().compile(Source::new(&self.compiled.source.path, text))
     }
 
     /// What the policy says about one call. Nothing is run, counted or recorded.

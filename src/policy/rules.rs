@@ -104,7 +104,7 @@ impl Rules {
 }
 
 /// The CEL parser can need more stack than the caller's thread has. Only what it touches is used.
-fn with_room<T: Send>(
+pub(crate) fn with_room<T: Send>(
     source: &Source,
     work: impl FnOnce() -> Result<T, PolicyError> + Send,
 ) -> Result<T, PolicyError> {

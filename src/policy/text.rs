@@ -5,7 +5,12 @@ use std::io::Read;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use serde::de::DeserializeOwned;
+
 use super::PolicyError;
+use super::error::reworded;
+
+const VERSION: i64 = 1;
 
 pub(crate) struct Source {
     pub(crate) path: PathBuf,
@@ -14,7 +19,7 @@ pub(crate) struct Source {
 }
 
 impl Source {
-    pub(super) fn read(path: &Path, limit: usize) -> Result<Self, PolicyError> {
+    pub(crate) fn read(path: &Path, limit: usize) -> Result<Self, PolicyError> {
         let unreadable = |why: String| PolicyError::about(path, why);
         let mut bytes = Vec::new();
         let read =
@@ -33,7 +38,7 @@ impl Source {
         Self { path: path.into(), text, line_starts }
     }
 
-    pub(super) fn line(&self, span: &Range<usize>) -> usize {
+    pub(crate) fn line(&self, span: &Range<usize>) -> usize {
         self.line_starts.partition_point(|start| *start <= span.start)
     }
 
@@ -43,6 +48,50 @@ impl Source {
             self.line_starts.get(line - 1).and_then(|start| self.text.get(*start..span.start));
         let column = before.map_or(0, |before| before.chars().count()) + 1;
         PolicyError::about(&self.path, problem).at(&self.text, span.clone(), line, column)
+    }
+}
+
+impl Source {
+    /// Reads it as TOML in one of our formats, each of which starts with its version.
+    pub(crate) fn toml<T: DeserializeOwned>(&self) -> Result<T, PolicyError> {
+        let mistake = |error: toml::de::Error| {
+            let span = error.span().unwrap_or_default();
+            let found = self.text.get(span.start..).and_then(|rest| rest.chars().next());
+            let odd = found.filter(|c| "“”‘’\u{a0}\u{200b}\u{feff}".contains(*c));
+            let hint = odd
+                .map(|c| format!("; this is {}, so retype it in plain ASCII", c.escape_unicode()));
+            let hint = hint.or(self
+                .text
+                .trim_start()
+                .starts_with("```")
+                .then(|| "; remove the Markdown fence".into()));
+            self.error(&span, reworded(error.message()) + &hint.unwrap_or_default())
+        };
+        let table = toml::de::DeTable::parse(&self.text).map_err(mistake)?;
+        // The version comes first, since a newer file's keys would all look like mistakes.
+        let Some(version) = table.get_ref().get("version") else {
+            let misspelt = T::deserialize(toml::de::Deserializer::from(table)).err().map(mistake);
+            let missing =
+                || self.error(&(0..0), format!("the file must start with `version = {VERSION}`"));
+            return Err(misspelt
+                .filter(|e| e.to_string().contains("mean `version`"))
+                .unwrap_or_else(missing));
+        };
+        match version
+            .get_ref()
+            .as_integer()
+            .and_then(|n| i64::from_str_radix(n.as_str(), n.radix()).ok())
+        {
+            Some(VERSION) => T::deserialize(toml::de::Deserializer::from(table)).map_err(mistake),
+            Some(2..) => Err(self.error(
+                &version.span(),
+                format!("this release reads version {VERSION}; upgrade agent-boundary"),
+            )),
+            _ => {
+                Err(self
+                    .error(&version.span(), format!("write `version = {VERSION}`, without quotes")))
+            }
+        }
     }
 }
 

@@ -58,7 +58,7 @@ impl Tools {
         let mut tables: Vec<(At<String>, Table, bool)> = Vec::new();
         for preset in &file.presets {
             let text = format!("version = 1\n{}", text_of(preset.value));
-            for (name, table) in File::parse(&Source::new("preset".as_ref(), text))?.tools {
+            for (name, table) in Source::new("preset".as_ref(), text).toml::<File>()?.tools {
                 // A table of the same name in the file changes the preset's, key by key.
                 let (name, table) = match file.tools.iter().find(|(own, _)| own.value == name.value)
                 {

@@ -66,6 +66,14 @@ impl Provider {
         Self { retries, ..self }
     }
 
+    /// Chat Completions on this machine, with no key and through no proxy.
+    #[cfg(feature = "proof")]
+    pub(crate) fn local(model: &str, base: String) -> Self {
+        let client =
+            ureq::Agent::config_builder().http_status_as_error(false).proxy(None).build().into();
+        Self { dialect: Dialect::OpenAi, model: model.into(), base, key: None, retries: 0, client }
+    }
+
     fn from_environment(
         dialect: Dialect,
         model: &str,

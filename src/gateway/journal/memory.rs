@@ -1,7 +1,8 @@
 //! A journal in memory. Its clock, its owners and its randomness are plain fields.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
 
 use super::{Care, Executor, Job, Open, Part, ReceiptRow, Tx, system_time};
 use crate::gateway::lifecycle::{ActionRecord, Approval, GrantRecord, RunRecord};
@@ -11,6 +12,8 @@ use crate::gateway::{Error, State};
 #[derive(Clone, Default)]
 pub(in crate::gateway) struct Memory {
     pub now: u64,
+    /// Stands in for the system's clock.
+    pub clock: Option<Arc<AtomicU64>>,
     pub owner: String,
     pub dead: BTreeSet<String>,
     /// Counts up in place of randomness, so that a simulation can be repeated.
@@ -28,7 +31,7 @@ pub(in crate::gateway) struct Memory {
 impl Memory {
     /// Nothing here can fail halfway, so there is nothing to roll back.
     pub fn execute(&mut self, mut job: Box<dyn Job>) {
-        self.now = system_time();
+        self.now = self.clock.as_ref().map_or_else(system_time, |clock| clock.load(SeqCst));
         let ran = job.run(self);
         job.answer(ran);
     }

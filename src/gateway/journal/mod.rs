@@ -55,6 +55,14 @@ impl Journal {
         Self { executor: Arc::new(Mutex::new(memory::Memory::default())), timing: Arc::default() }
     }
 
+    /// The same, on a clock that its holder moves.
+    #[cfg(feature = "proof")]
+    pub(crate) fn memory_at(clock: Arc<std::sync::atomic::AtomicU64>) -> Self {
+        let mut memory = memory::Memory::default();
+        memory.clock = Some(clock);
+        Self { executor: Arc::new(Mutex::new(memory)), timing: Arc::default() }
+    }
+
     /// Sets, before first use, how long a lock or a server is waited for. Ten seconds by default.
     #[must_use]
     pub fn patience(self, patience: Duration) -> Self {

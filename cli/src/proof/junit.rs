@@ -1,0 +1,32 @@
+//! Checks as JUnit XML.
+
+use agent_boundary::harness::visible;
+use agent_boundary::proof::{Check, Verdict};
+use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
+
+pub(super) fn render(command: &str, checks: &[Check]) -> std::io::Result<String> {
+    let case = |check: &Check| {
+        let mut status = match check.verdict {
+            Verdict::Pass => TestCaseStatus::success(),
+            Verdict::Skip => TestCaseStatus::skipped(),
+            Verdict::Error => TestCaseStatus::non_success(NonSuccessKind::Error),
+            Verdict::Fail | Verdict::Varies => TestCaseStatus::non_success(NonSuccessKind::Failure),
+        };
+        let details = Vec::from_iter(super::details(check).iter().map(|line| text(line)));
+        status.set_message(text(&check.observed)).set_description(details.join("\n"));
+        status.set_type(check.code.unwrap_or_default());
+        let mut case = TestCase::new(text(&check.case), status);
+        case.set_classname(format!("harness.{command}"));
+        case
+    };
+    let (mut suite, mut report) =
+        (TestSuite::new(format!("harness {command}")), Report::new("harness"));
+    suite.add_test_cases(checks.iter().map(case));
+    report.add_test_suite(suite);
+    report.to_string().map_err(std::io::Error::other)
+}
+
+/// XML cannot hold these two, not even escaped.
+fn text(words: &str) -> String {
+    visible(words).replace('\u{fffe}', "\\u{fffe}").replace('\u{ffff}', "\\u{ffff}")
+}
