@@ -18,6 +18,7 @@ mod pairs;
 mod paths;
 mod paths_property;
 mod policy;
+mod proof;
 mod prove;
 mod real_loop;
 mod store;

@@ -23,7 +23,10 @@ pub(super) fn render(command: &str, checks: &[Check]) -> std::io::Result<String>
         (TestSuite::new(format!("harness {command}")), Report::new("harness"));
     suite.add_test_cases(checks.iter().map(case));
     report.add_test_suite(suite);
-    report.to_string().map_err(std::io::Error::other)
+    // Jenkins's schema, which is the usual one, has no such count on the root.
+    let skipped = checks.iter().filter(|check| check.verdict == Verdict::Skip).count();
+    let xml = report.to_string().map_err(std::io::Error::other)?;
+    Ok(xml.replacen(&format!(" skipped=\"{skipped}\""), "", 1))
 }
 
 /// XML cannot hold these two, not even escaped.

@@ -13,6 +13,7 @@ mod check;
 mod grants;
 mod hook;
 mod mcp;
+mod proof;
 mod run;
 mod ui;
 

@@ -28,20 +28,20 @@ const SERVER: &str = r#"while read -r line; do
     echo "{\"id\":$id,\"result\":$result}"
 done"#;
 
-struct Heard {
+pub(crate) struct Heard {
     head: String,
     body: Vec<u8>,
     at: Instant,
 }
 
 impl Heard {
-    fn json(&self) -> Value {
+    pub(crate) fn json(&self) -> Value {
         serde_json::from_slice(&self.body).unwrap()
     }
 }
 
 /// Gives each of these replies, a status with any headers and a body, in turn and then the last again.
-fn mock(replies: &[(&str, Value)]) -> (String, Receiver<Heard>) {
+pub(crate) fn mock(replies: &[(&str, Value)]) -> (String, Receiver<Heard>) {
     let (listener, (note, heard)) = (TcpListener::bind("127.0.0.1:0").unwrap(), channel());
     let url = format!("http://{}", listener.local_addr().unwrap());
     let replies: Vec<_> = replies

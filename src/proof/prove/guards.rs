@@ -6,7 +6,7 @@ use std::ops::Range;
 use toml_edit::{Array, DocumentMut, Item, Value};
 
 use crate::policy::Policy;
-use crate::policy::file::{Choice, OnError, OneOrMore, Words};
+use crate::policy::file::{At, Choice, OnError, OneOrMore, Words};
 
 /// A count that no run reaches.
 const NEVER: i64 = 1_000_000_000;
@@ -22,6 +22,7 @@ struct Edit(Vec<String>, Change);
 
 enum Change {
     Set(Value),
+    Append(Vec<String>),
     Remove,
     RemoveEntry(usize),
 }
@@ -61,18 +62,20 @@ impl Switches<'_> {
         }
     }
 
-    /// An allowlist refuses as a whole, so it is switched off by allowing all.
-    fn allowlist(&mut self, keys: &[&str], list: &Words, all: &str) {
-        let first = list.first().filter(|_| list.iter().all(|entry| entry.value != all));
-        self.key(keys, first.map(|entry| &entry.span), Change::Set(Array::from_iter([all]).into()));
+    /// The folders refuse twice: what lies outside them all, and a write to one that is only read.
+    fn folders(&mut self, read: &Words, write: &Words) {
+        let (keys, all) = (["paths", "write"], || read.iter().chain(write));
+        if let Some(first) = all().next().filter(|_| all().all(|folder| folder.value != "/")) {
+            self.add("paths".into(), &first.span, &keys, [Change::Append(vec!["/".into()])]);
+        }
+        let only_read =
+            || read.iter().filter(|folder| write.iter().all(|own| own.value != folder.value));
+        let writable = Change::Append(only_read().map(|folder| folder.value.clone()).collect());
+        self.key(&keys, only_read().next().map(|folder| &folder.span), writable);
     }
 
     /// Entries of one name are one guard.
-    fn named<'a>(
-        &mut self,
-        list: &str,
-        names: impl Iterator<Item = &'a crate::policy::file::At<String>> + Clone,
-    ) {
+    fn named<'a>(&mut self, list: &str, names: impl Iterator<Item = &'a At<String>> + Clone) {
         let mut seen = BTreeSet::new();
         for name in names.clone().filter(|name| seen.insert(&name.value)) {
             let own = names.clone().enumerate().filter(|(_, other)| other.value == name.value);
@@ -89,7 +92,7 @@ impl Switches<'_> {
 /// Each thing that the file's author wrote which can refuse, hold or stop, in the order of the file.
 pub(super) fn of(policy: &Policy) -> Vec<Switch> {
     let (file, mut found) = (&policy.compiled.file, Switches { policy, all: Vec::new() });
-    let refusing = |choice: &Option<crate::policy::file::At<Choice>>| {
+    let refusing = |choice: &Option<At<Choice>>| {
         choice
             .as_ref()
             .filter(|choice| !matches!(choice.value, Choice::Allow))
@@ -97,9 +100,10 @@ pub(super) fn of(policy: &Policy) -> Vec<Switch> {
     };
     let set = |value: i64| Change::Set(value.into());
     found.key(&["default"], refusing(&file.default).as_ref(), Change::Set("allow".into()));
-    found.allowlist(&["paths", "read"], &file.paths.read, "/");
-    found.allowlist(&["paths", "write"], &file.paths.write, "/");
-    found.allowlist(&["hosts", "allow"], &file.hosts.allow, "*");
+    found.folders(&file.paths.read, &file.paths.write);
+    let hosts =
+        file.hosts.allow.first().filter(|_| file.hosts.allow.iter().all(|host| host.value != "*"));
+    found.key(&["hosts", "allow"], hosts.map(|host| &host.span), Change::Append(vec!["*".into()]));
     found.entries(&["paths", "deny"], &file.paths.deny);
     found.entries(&["paths", "read_only"], &file.paths.read_only);
     found.entries(&["commands", "ask"], &file.commands.ask);
@@ -124,10 +128,7 @@ pub(super) fn of(policy: &Policy) -> Vec<Switch> {
         }
         match table.after.as_ref().map(|after| (&after.value, &after.span)) {
             Some((OneOrMore::More(tools), span)) => {
-                let entry = |tool: &String| crate::policy::file::At {
-                    value: tool.clone(),
-                    span: span.clone(),
-                };
+                let entry = |tool: &String| At { value: tool.clone(), span: span.clone() };
                 found.entries(&keys("after"), &tools.iter().map(entry).collect());
             }
             one => found.key(&keys("after"), one.map(|(_, span)| span), Change::Remove),
@@ -184,7 +185,8 @@ pub(super) fn without(policy: &Policy, off: &[&Switch]) -> Result<String, String
 fn apply(root: &mut Item, Edit(keys, change): &Edit) -> Option<()> {
     let (key, above) = keys.split_last()?;
     let table = above.iter().try_fold(root, |item, key| item.get_mut(key))?.as_table_like_mut()?;
-    match (change, table.get_mut(key)?) {
+    match (change, table.entry(key).or_insert(Item::Value(Array::new().into()))) {
+        (Change::Append(entries), item) => item.as_array_mut()?.extend(entries),
         (Change::Set(value), item) => *item = Item::Value(value.clone()),
         (Change::RemoveEntry(n), Item::ArrayOfTables(tables)) => _ = tables.remove(*n),
         (Change::RemoveEntry(n), item) => _ = item.as_array_mut()?.remove(*n),

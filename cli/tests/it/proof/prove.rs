@@ -1,0 +1,124 @@
+use serde_json::json;
+
+use super::gate::{AGENT, SERVER};
+use super::{POLICY, call};
+use crate::Project;
+
+fn rule(name: &str, tool: &str, when: &str) -> String {
+    format!(
+        "\n[[rules]]\nname = '{name}'\ntools = ['{tool}']\nwhen = '{when}'\ndecision = 'deny'\n"
+    )
+}
+
+#[test]
+fn each_guard_of_each_example_is_proved_and_a_useless_rule_is_named() {
+    for (example, guards) in [("support", 10), ("cleanup", 4), ("clinic", 4), ("tidy", 1)] {
+        let ran = Project::example(example).run(&["prove", "--json"], "");
+        assert_eq!((ran.code, ran.codes("")), (0, vec!["pass"; guards].join(" ")), "{ran:?}");
+    }
+    let project = Project::example("clinic");
+    project.write(
+        "project/harness.toml",
+        project.text("harness.toml") + &rule("useless", "send_refill", "args.medicine == \"tea\""),
+    );
+    let ran = project.run(&["prove", "--repeat", "2"], "");
+    assert!(
+        ran.code == 1 && ran.out.contains("4 of 5 guards are proved. Unproved: rules.useless"),
+        "{ran:?}"
+    );
+    assert!(ran.out.lines().any(|row| row.starts_with("pins.patient") && row.contains("2/2")));
+}
+
+#[test]
+fn decision_cases_prove_lists_entry_by_entry_in_any_spelling_of_the_file() {
+    let policy = r#"version = 1
+default = "ask"
+paths = { read = ["."], write = ["src"], deny = [".env", "*.pem"], read_only = ["src/lib.rs"] }
+hosts.allow = ["example.test"]
+rules = [{ name = "big", tools = ["pay"], when = "args.n > 9", decision = "ask" }]
+[commands]
+ask = ["make"]
+deny = ["rm", "dd"]
+allow = ["ls"]
+[tools]
+read = { effect = "read", reads = "path" }
+write.writes = "path"
+fetch.urls = "url"
+shell.command = "line"
+pay.role = "clerk"
+"a.b".decision = "deny"
+"#;
+    let project = Project::new(Some(policy));
+    let cases = [
+        ("read", json!({"path": "{T}/home/x"}), "deny"),
+        ("read", json!({"path": ".env"}), "deny"),
+        ("write", json!({"path": "x"}), "deny"),
+        ("write", json!({"path": "src/lib.rs"}), "deny"),
+        ("fetch", json!({"url": "https://other.test"}), "deny"),
+        ("shell", json!({"line": "rm src/x"}), "deny"),
+        ("shell", json!({"line": "make"}), "ask"),
+        ("pay", json!({"n": 1}), "deny"),
+        ("a.b", json!({}), "deny"),
+        ("other", json!({}), "ask"),
+    ];
+    let lines = cases.map(|(tool, args, expect)| {
+        format!("{}\n", json!({"call": call(tool, args), "expect": expect}))
+    });
+    let clerk = json!({"call": call("pay", json!({"n": 10})), "roles": ["clerk"], "expect": ["ask"], "rule": "big"});
+    project.write("project/cases.jsonl", format!("{}{clerk}", lines.concat()));
+    let ran = project.run(&["prove", "cases.jsonl"], "");
+    let unproved = r#"10 of 13 guards are proved. Unproved: paths.deny "*.pem", commands.ask "make", commands.deny "dd""#;
+    assert!(ran.code == 1 && ran.out.contains(unproved), "{}", ran.out);
+    assert_eq!(project.text("harness.toml"), policy);
+
+    project.edit("cases.jsonl", "\"big\"", "\"small\"");
+    let ran = project.run(&["prove", "cases.jsonl"], "");
+    assert!(
+        ran.code == 1 && ran.out.contains("Nothing is proved") && ran.out.contains("ask by small"),
+        "{ran:?}"
+    );
+}
+
+#[test]
+fn guards_that_only_cover_for_each_other_are_reported_as_such() {
+    let twins = ["a", "b", "c"].map(|name| rule(name, "add", "args.n > 5")).concat();
+    let script = json!([call("add", json!({"n": 9})), call("add", json!({"n": 1})), "Added."]);
+    let project = Project::scenarios(
+        &format!("{POLICY}{twins}{}", rule("idle", "undo", "has(args.x)")),
+        &[json!({"script": script})],
+    );
+    let ran = project.run(&["prove", "--json"], "");
+    assert_eq!((ran.code, ran.codes("")), (1, "covered covered covered unproved".into()));
+    assert!(ran.out.contains("it and rules.b and rules.c only cover for each other, in: s0"));
+}
+
+#[test]
+fn another_ending_or_an_error_proves_nothing() {
+    let script = json!([{"repeat": 9, "turns": [call("add", json!({"n": "{n}"}))]}]);
+    let stopped = json!({"script": script, "judge": {"outcome": "size(state.items) < 9", "ends": "limits.steps"}});
+    let project =
+        Project::scenarios(&format!("{POLICY}[limits]\nsteps = 2\ncalls = 3"), &[stopped]);
+    assert_eq!(project.run(&["prove", "--json"], "").codes(""), "covered covered");
+
+    let script = json!([call("undo", json!({})), call("add", json!({})), "Added."]);
+    let broken = json!({"script": script, "tools": {"undo": {"returns": "state.missing"}}});
+    let project = Project::scenarios(&format!("{POLICY}decision = 'deny'"), &[broken]);
+    assert_eq!(project.run(&["prove", "--json"], "").codes(""), "error");
+}
+
+#[test]
+fn a_real_server_and_the_users_own_agent_lose_a_guard_only_with_leave() {
+    let policy = format!("{POLICY}{}", rule("small", "add", "args.n > 1"));
+    let script = json!([call("add", json!({"n": 1})), call("add", json!({"n": 2})), "Added."]);
+    let real = json!({"tools": null, "server": ["/bin/sh", "-c", SERVER], "script": script, "judge": {"outcome": "files.items == 'one\\n'"}});
+    let own = json!({"agent": {"task": "add add"}});
+    for (scenario, agent) in
+        [(real, &[][..]), (own, &["--", "/bin/sh", "-c", AGENT, "agent", "{task}"])]
+    {
+        let project = Project::scenarios(&policy, &[scenario]);
+        let ran = project.run(&[&["prove"], agent].concat(), "");
+        assert!(ran.code == 2 && ran.err.contains("--real-tools"), "{ran:?}");
+        let ran = project.run(&[&["prove", "--real-tools"], agent].concat(), "");
+        assert!(ran.code == 0 && ran.out.contains("1 of 1 guards"), "{ran:?}");
+    }
+}
