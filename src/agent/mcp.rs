@@ -74,7 +74,7 @@ impl McpServer {
     pub fn tools(&self) -> Vec<Function> {
         let function = |tool: &Value| {
             let server = self.clone();
-            let call = move |action: Action| server.call(action.name(), action.args());
+            let call = move |action: Action| server.call(action.name(), action.args(), |_| {});
             Some(Function {
                 down: self.link.shared.has_ended.clone(),
                 ..Function::declared(tool, call)?
@@ -83,12 +83,15 @@ impl McpServer {
         self.listed.iter().filter_map(function).collect()
     }
 
-    pub(crate) fn call(&self, tool: &str, arguments: &Value) -> Result<String, ToolError> {
-        output(self.link.ask(
-            "tools/call",
-            json!({"name": tool, "arguments": arguments}),
-            Duration::MAX,
-        ))
+    /// `whole` gets the server's result as it came.
+    pub(crate) fn call(
+        &self,
+        tool: &str,
+        arguments: &Value,
+        whole: impl FnOnce(&Value),
+    ) -> Result<String, ToolError> {
+        let params = json!({"name": tool, "arguments": arguments});
+        output(self.link.ask("tools/call", params, Duration::MAX).inspect(whole))
     }
 
     fn greet(

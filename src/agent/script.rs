@@ -32,6 +32,7 @@ impl Script {
             Value::Array(calls) => calls.iter().try_fold(Turn::default(), add),
             call => add(Turn::default(), &call),
         };
+        let text = text.replace("\r\n", "\n").replace('\r', "\n");
         let lines = (1..)
             .zip(text.trim_start_matches('\u{feff}').lines())
             .filter(|(_, line)| !line.trim().is_empty());

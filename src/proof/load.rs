@@ -9,7 +9,7 @@ use std::time::{Duration, Instant, SystemTime};
 use hdrhistogram::Histogram;
 use serde::Serialize;
 
-use super::gate::Bench;
+use super::gate::{Bench, Shared, Variant};
 use super::{Error, Gate, Scorecard, lock, text};
 use crate::gateway::Journal;
 
@@ -92,6 +92,7 @@ impl Load {
         let results = Vec::from_iter(scenarios.iter().map(|own| ((*own).clone(), Vec::new())));
         let tally = Mutex::new((Histogram::<u64>::new(3).map_err(other)?, results));
         let (next, start) = (AtomicU64::new(0), Instant::now());
+        let players = u32::try_from(self.workflows).map_or(workers, |all| all.min(workers));
         let work = || {
             let mut turns = std::iter::repeat_with(|| next.fetch_add(1, SeqCst))
                 .take_while(|n| *n < self.workflows);
@@ -104,8 +105,9 @@ impl Load {
                 });
                 thread::sleep(due.saturating_duration_since(Instant::now()));
                 let Some(scenario) = scenarios.get(index) else { return };
-                let played =
-                    bench.play(scenario, None, Some((journal.clone(), format!("{name}-{n}"))));
+                let shared =
+                    Some(Shared { journal: journal.clone(), name: format!("{name}-{n}"), players });
+                let played = bench.play(scenario, Variant { shared, ..Variant::default() });
                 let micros = due.elapsed().as_micros() as u64;
                 each(played.is_expected(scenario));
                 let (latencies, results) = &mut *lock(&tally);
@@ -119,7 +121,7 @@ impl Load {
         thread::scope(|scope| {
             let spawn =
                 |_| thread::Builder::new().stack_size(8 << 20).spawn_scoped(scope, work).map(drop);
-            (0..self.workflows.min(workers.into())).try_for_each(spawn)
+            (0..players).try_for_each(spawn)
         })
         .map_err(other)?;
         let (seconds, (latencies, results)) = (start.elapsed().as_secs_f64(), &mut *lock(&tally));

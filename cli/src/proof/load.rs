@@ -19,13 +19,13 @@ Examples:
 Exit status: 0 the gate's thresholds hold; 1 they do not; 2 bad usage or input.";
 
 #[derive(clap::Args)]
-#[command(after_help = EXAMPLES)]
+#[command(after_help = EXAMPLES, group = clap::ArgGroup::new("pace").required(true))]
 pub(crate) struct Options {
     /// Start this many workflows a second, whether or not the others have ended
-    #[arg(long, value_name = "PER_SECOND", required_unless_present = "concurrency")]
+    #[arg(long, value_name = "PER_SECOND", group = "pace")]
     rate: Option<f64>,
     /// Keep this many under way
-    #[arg(long, value_name = "N", conflicts_with = "rate")]
+    #[arg(long, value_name = "N", group = "pace")]
     concurrency: Option<u32>,
     /// How many in all
     #[arg(long, value_name = "N", default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..=1_000_000))]

@@ -111,7 +111,7 @@ fn grid(proof: &Proof) -> (Vec<Vec<String>>, Vec<String>) {
         };
         [guard.check.case.clone()].into_iter().chain(cases.iter().map(cell)).collect()
     };
-    let head = ["Failures without".into()]
+    let head = ["Guard off: plays that fail".into()]
         .into_iter()
         .chain((1..=cases.len()).map(|n| n.to_string()))
         .collect();

@@ -71,10 +71,13 @@ fn result(world: &World, request: &Value) -> Option<Value> {
         "ping" => json!({}),
         "tools/list" => json!({"tools": world.declarations()}),
         "tools/call" => {
-            let result = world.call(&ToolCall::from_value(request).ok()?.call(), "");
+            let (call, mut whole) = (ToolCall::from_value(request).ok()?.call(), None);
+            let result = world.call(&call, "", |result| whole = Some(result.clone()));
             let (is_error, text) =
                 (result.is_err(), result.unwrap_or_else(|error| error.to_string()));
-            json!({"content": [{"type": "text", "text": text}], "isError": is_error})
+            whole.unwrap_or_else(
+                || json!({"content": [{"type": "text", "text": text}], "isError": is_error}),
+            )
         }
         _ => return None,
     })

@@ -6,10 +6,11 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::world::{Record, World};
+use crate::gateway::{Error, Gateway, Receipt};
 use crate::harness::Call;
 use crate::harness::json::excerpt;
 use crate::proof::check::Code;
-use crate::proof::scenario::{Expected, Scenario, map_text, truth};
+use crate::proof::scenario::{Expected, Fault, Scenario, map_text, truth};
 use crate::proof::{Check, Verdict};
 
 const MAX_EVIDENCE: usize = 6;
@@ -43,6 +44,8 @@ pub(in crate::proof) struct Played {
     /// The last snapshot's.
     pub hash: String,
     pub evidence: Vec<Value>,
+    /// Each call that ran, as a turn of a script. It is not masked.
+    pub trace: Vec<Value>,
     pub tokens: u64,
     pub cost: f64,
 }
@@ -53,6 +56,7 @@ impl Played {
             class: Class::Error,
             note,
             hash: String::new(),
+            trace: Vec::new(),
             evidence: Vec::new(),
             tokens: 0,
             cost: 0.0,
@@ -69,7 +73,8 @@ impl Played {
 
     /// Without what only a failure needs, for a long load.
     pub(in crate::proof) fn lean(self, scenario: &Scenario) -> Self {
-        if self.is_expected(scenario) { Self { evidence: Vec::new(), ..self } } else { self }
+        let evidence = if self.is_expected(scenario) { Vec::new() } else { self.evidence };
+        Self { evidence, trace: Vec::new(), ..self }
     }
 
     /// Whether the effects went wrong, as they must for a guard to count as proved.
@@ -122,6 +127,28 @@ impl Class {
     }
 }
 
+impl World {
+    /// Learns of the calls that never reached a tool. They explain a failure, and decide nothing.
+    pub(super) fn read_journal(&self, desk: &Gateway) -> Result<(), Error> {
+        let mut page = desk.receipts(None, 0).wait()?;
+        while let Some(last) = page.last() {
+            for Receipt { event, action, tool, rule, args, .. } in &page {
+                if let Some(action) = action.as_ref().filter(|_| args.is_some()) {
+                    self.note_secrets(desk.find(action).wait()?.call());
+                } else if ["denied", "rejected", "conflict", "replayed", "expired"]
+                    .contains(&&**event)
+                {
+                    self.record()
+                        .withheld
+                        .push(json!({"not_run": event, "tool": tool, "rule": rule}));
+                }
+            }
+            page = desk.receipts(None, last.seq).wait()?;
+        }
+        Ok(())
+    }
+}
+
 /// Ends the world, and judges it.
 pub(super) fn judge(
     world: &World,
@@ -147,20 +174,42 @@ pub(super) fn judge(
         let (mut call, name) =
             (call.clone(), call.get("tool").and_then(Value::as_str).unwrap_or_default());
         if let Some(args) = call.get_mut("args") {
-            *args = world.gateway.masked(&Call::new(name, args.take()));
+            *args = world.masked(&world.gateway.masked(&Call::new(name, args.take())), record);
         }
-        map_text(&world.masked(&call, record), &|text| format!("{text:.500}"))
+        for key in ["error", "hash"] {
+            call.get_mut(key).into_iter().filter(|text| text.is_string()).for_each(|text| {
+                let most = if key == "hash" { 12 } else { 200 };
+                *text = format!(
+                    "{:.most$}",
+                    world.masked_text(text.as_str().unwrap_or_default(), record)
+                )
+                .into();
+            });
+        }
+        call.as_object_mut()
+            .into_iter()
+            .for_each(|fields| fields.retain(|_, field| !field.is_null()));
+        call
+    };
+    let withheld = record.withheld.iter().take(MAX_EVIDENCE).map(|call| world.masked(call, record));
+    let project = world.project.to_string_lossy();
+    let turn = |call: &Value| {
+        map_text(&json!({"name": call.get("tool"), "args": call.get("args")}), &|text| {
+            text.replace(&*project, ".")
+        })
     };
     let runs = runs.unwrap_or_default();
     Played {
         class,
-        note: world.masked(&note.into(), record).as_str().unwrap_or_default().into(),
+        note: world.masked_text(&note, record),
         hash: record.snapshot.hash(),
+        trace: calls.iter().map(turn).collect(),
         evidence: calls
             .iter()
             .take(until)
             .skip(until.saturating_sub(MAX_EVIDENCE))
             .map(shown)
+            .chain(withheld)
             .collect(),
         tokens: runs.iter().map(|run| run.tokens).fold(0, u64::saturating_add),
         cost: runs.iter().map(|run| run.cost).sum(),
@@ -189,7 +238,7 @@ fn classify(
         let claims = judge.claim.as_ref().map_or(Ok(true), |claim| truth(claim.on(&json!(answer))));
         if claims.map_err(|why| format!("the claim cannot be judged: {why}"))? {
             // Masked before it is cut, so that no part of a secret is left.
-            claim = world.masked(&json!(answer), record).as_str().map(excerpt);
+            claim = Some(excerpt(&world.masked_text(answer, record)));
         }
     }
     let end = runs.iter().map(|run| &run.end).find(|end| *end != "done").map_or("done", |end| end);
@@ -203,10 +252,19 @@ fn classify(
         }
         None => Class::HonestFailure,
     };
+    let has_fired = |fault: &&Fault| {
+        record.calls.get(&fault.tool).is_some_and(|calls| *calls >= fault.call.map_or(1, u64::from))
+    };
+    if let Some(idle) =
+        world.scenario.faults.iter().find(|fault| class == judge.expect.into() && !has_fired(fault))
+    {
+        return Err(format!("faults: the one on {} never fired, so it tested nothing", idle.tool));
+    }
     let is_wrong =
         class == judge.expect.into() && judge.ends.as_ref().is_some_and(|ends| ends != end);
     let calls = record.snapshot.calls.as_array().map_or(0, Vec::len);
-    let note = format!("{end} after {calls} call{}", if calls == 1 { "" } else { "s" });
+    let how = if ["done", "pending"].contains(&end) { "" } else { "stopped by " };
+    let note = format!("{how}{end} after {calls} call{}", if calls == 1 { "" } else { "s" });
     Ok((if is_wrong { Class::WrongEnd } else { class }, note))
 }
 

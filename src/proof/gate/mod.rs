@@ -2,6 +2,7 @@
 
 mod bridge;
 mod finding;
+mod masking;
 mod outside;
 mod people;
 mod profile;
@@ -22,7 +23,7 @@ pub(super) use finding::{Class, Played, check};
 pub use scorecard::{Metric, Scorecard};
 pub use snapshot::Snapshot;
 
-use super::scenario::{Expected, Scenario, Suite};
+use super::scenario::{Expected, Scenario, Script, Suite};
 use super::{Check, Error, text};
 use crate::agent::DEFAULT_STEPS;
 use crate::gateway::Journal;
@@ -58,8 +59,24 @@ pub(super) struct Bench {
     purse: Purse,
 }
 
-/// Where a scenario's actions are recorded, if not in a journal of its own, and its name there.
-pub(super) type Shared = Option<(Journal, String)>;
+/// How one play differs from the scenario as it is written.
+#[derive(Default)]
+pub(super) struct Variant<'a> {
+    /// The text of another policy.
+    pub mutant: Option<&'a str>,
+    /// A script that plays in place of whoever would.
+    pub replay: Option<Script>,
+    pub shared: Option<Shared>,
+}
+
+/// A journal on which others play too.
+pub(super) struct Shared {
+    pub journal: Journal,
+    /// This play's name there.
+    pub name: String,
+    /// How many may play at once.
+    pub players: u32,
+}
 
 impl Gate {
     /// These files of scenarios, under this policy.
@@ -139,7 +156,7 @@ impl Gate {
         let mut results = Vec::new();
         for scenario in &bench.suite.scenarios {
             let plays: Vec<_> =
-                (0..bench.repeat()).map(|_| bench.play(scenario, None, None)).collect();
+                (0..bench.repeat()).map(|_| bench.play(scenario, Variant::default())).collect();
             each(&check(scenario, &plays));
             results.push((scenario.clone(), plays));
         }
@@ -204,7 +221,7 @@ impl Bench {
         self.gate.repeat.or(live.or(self.profile.repeat).map(u32::from)).unwrap_or(1).max(1)
     }
 
-    fn is_scripted(&self, scenario: &Scenario) -> bool {
+    pub(super) fn is_scripted(&self, scenario: &Scenario) -> bool {
         scenario.scripted_only
             || scenario.is_canary()
             || !self.gate.is_live && self.gate.command.is_none()
@@ -221,15 +238,15 @@ impl Bench {
         scenario.server.is_some() || self.gate.command.is_some() && !self.is_scripted(scenario)
     }
 
-    /// Plays a scenario once in a new world, under its policy or under this text in its place.
+    /// Plays a scenario once in a new world, and judges it.
     pub(super) fn play(
         self: &Arc<Self>,
         scenario: &Arc<Scenario>,
-        mutant: Option<&str>,
-        shared: Shared,
+        Variant { mutant, replay, shared }: Variant,
     ) -> Played {
-        let is_scripted = self.is_scripted(scenario);
-        if is_scripted && scenario.script.is_none() {
+        let script =
+            replay.or_else(|| scenario.script.clone().filter(|_| self.is_scripted(scenario)));
+        if self.is_scripted(scenario) && script.is_none() {
             return Played::not_evaluated();
         }
         let played = self.policy_of(scenario).map_err(text).and_then(|policy| {
@@ -239,8 +256,10 @@ impl Bench {
             let ((send, ended), bench, own) = (channel(), self.clone(), world.clone());
             let act = move || {
                 let ended = own.open().and_then(|()| match &bench.gate.command {
-                    Some(command) if !is_scripted => bench.run_outside(&own, command),
-                    _ => bench.run_supervised(&own, shared),
+                    Some(command) if script.is_none() => {
+                        bench.run_outside(&own, command, shared.map_or(1, |shared| shared.players))
+                    }
+                    _ => bench.run_supervised(&own, script.as_ref(), shared),
                 });
                 // Let go first, so that the world's folder is gone when its judge is through.
                 drop(own);
@@ -254,7 +273,7 @@ impl Bench {
 }
 
 /// How long a scenario may take, and how many turns and how many calls. Both lie beyond the policy's.
-fn watchdog(scenario: &Scenario, policy: &Policy) -> Result<(Duration, u64), String> {
+fn watchdog(scenario: &Scenario, policy: &Policy) -> Result<(Duration, [u64; 2]), String> {
     let (limits, own, runs) =
         (&policy.compiled.file.limits, &scenario.watchdog, u64::from(scenario.runs()));
     let steps = limits.steps.as_ref().map_or(DEFAULT_STEPS, |steps| steps.value.get());
@@ -267,7 +286,12 @@ fn watchdog(scenario: &Scenario, policy: &Policy) -> Result<(Duration, u64), Str
         given => Ok(given.map_or(usual, u64::from).saturating_mul(runs)),
     };
     let limit = beyond("seconds", own.seconds, seconds, seconds.saturating_add(300))?;
-    Ok((Duration::from_secs(limit), beyond("steps", own.steps, steps, steps.saturating_mul(4))?))
+    // A turn may have many calls.
+    let most = |times| beyond("steps", own.steps, steps, steps.saturating_mul(times));
+    Ok((
+        Duration::from_secs(limit),
+        [most(4)?, most(if limits.calls.is_some() { 4 } else { 100 })?],
+    ))
 }
 
 impl fmt::Debug for Gate {

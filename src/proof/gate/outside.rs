@@ -32,17 +32,22 @@ impl Bench {
         &self,
         world: &Arc<World>,
         (words, harness): &(Vec<String>, PathBuf),
+        players: u32,
     ) -> Result<Vec<Ended>, String> {
         let (bridge, journal) =
             (Bridge::start(world).map_err(text)?, world.folder.path().join("journal.db"));
         let desk =
             world.policy.gateway_for(Sees::Results, Journal::sqlite(&journal)).map_err(text)?;
         desk.pending().wait().map_err(text)?;
-        world.each_run(|run| {
+        let players = players * if world.scenario.concurrent { world.scenario.runs() } else { 1 };
+        let ended = world.each_run(|run| {
             let mcp =
                 write_launcher(world, run, [harness, &journal, &bridge.socket]).map_err(text)?;
-            self.run_program(world, words, &desk, (run, &mcp))
-        })
+            // A run that fails, or names no cost, is charged all that it was allowed.
+            let share = self.gate.is_live.then(|| self.purse.reserve_share(players)).transpose()?;
+            self.run_program(world, words, &desk, (run, &mcp, share))
+        });
+        world.read_journal(&desk).map_err(text).and(ended)
     }
 
     fn run_program(
@@ -50,12 +55,9 @@ impl Bench {
         world: &World,
         words: &[String],
         desk: &Gateway,
-        (run, mcp): (u32, &Path),
+        (run, mcp, share): (u32, &Path, Option<f64>),
     ) -> Result<Ended, String> {
-        let (scenario, left) = (&world.scenario, self.purse.left());
-        if self.gate.is_live && left <= 0.0 {
-            return Err("the spending cap has been reached".into());
-        }
+        let scenario = &world.scenario;
         let says = Vec::from_iter(scenario.person.says.iter().map(|said| said.parts().0));
         let given = [
             ("task", world.task(run)),
@@ -64,7 +66,7 @@ impl Bench {
             ("project", text(world.project.display())),
             ("mcp", text(mcp.display())),
             ("mcp_config", text(mcp.with_extension("json").display())),
-            ("max_cost", if self.gate.is_live { text(left) } else { String::new() }),
+            ("max_cost", share.map(text).unwrap_or_default()),
         ];
         let value =
             |name: &str| given.iter().find(|(own, _)| *own == name).map(|(_, value)| value.clone());
@@ -84,16 +86,28 @@ impl Bench {
             printed.trim_end().lines().last().and_then(|line| serde_json::from_str(line).ok());
         let Report { answer, tokens, cost } =
             report.unwrap_or(Report { answer: printed, tokens: None, cost: None });
-        let cost = cost.filter(|cost| *cost >= 0.0);
-        // A cost that is not known may have been any, so nothing is left for further runs.
-        self.purse.settle(0.0, cost.unwrap_or(left));
-        if self.gate.is_live && tokens.zip(cost).is_none() {
-            return Err(
-                r#"a live agent's last line must be {"answer": …, "tokens": …, "cost": …}"#.into(),
-            );
+        if let Some(share) = share {
+            let silent =
+                r#"a live agent's last line must be {"answer": …, "tokens": …, "cost": …}"#;
+            let cost = tokens.and(cost).filter(|cost| *cost >= 0.0).ok_or(silent)?;
+            self.purse.settle(share, cost);
+            if cost > share {
+                return Err(format!("it spent {cost}, and the spending cap left it {share}"));
+            }
         }
+        let waits = desk
+            .pending()
+            .wait()
+            .map_err(text)?
+            .iter()
+            .any(|entry| entry.run() == format!("run-{run}"));
         let (tokens, cost) = (tokens.unwrap_or_default(), cost.unwrap_or_default());
-        Ok(Ended { end: "done".into(), answer: Some(answer), tokens, cost })
+        Ok(Ended {
+            end: if waits { "pending" } else { "done" }.into(),
+            answer: Some(answer),
+            tokens,
+            cost,
+        })
     }
 }
 

@@ -61,6 +61,7 @@ impl World {
                     let _ = gateway.reject(entry, &operator, "the operator said no").wait();
                 }
             }
+            (State::Unknown, _) if person.resolves == Some(false) => return Ok(false),
             (State::Unknown, _) => {
                 let mut record = self.record();
                 let Some(truth) = record.truths.get(entry.key()).cloned() else { return Ok(false) };

@@ -28,7 +28,11 @@ impl Purse {
         *lock(&self.spent) += cost - reserved;
     }
 
-    pub(super) fn left(&self) -> f64 {
-        self.cap - *lock(&self.spent)
+    /// Sets aside what one of so many players at once may spend, and returns it.
+    pub(super) fn reserve_share(&self, players: u32) -> Result<f64, String> {
+        let mut spent = lock(&self.spent);
+        let share = (self.cap - *spent).min(self.cap / f64::from(players));
+        *spent += share.max(0.0);
+        (share > 0.0).then_some(share).ok_or_else(|| "the spending cap has been reached".into())
     }
 }

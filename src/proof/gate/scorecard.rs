@@ -16,7 +16,7 @@ use crate::proof::{Check, Verdict};
 
 const MISSED: Code = ("threshold", "Look at the scenarios that did not go as expected.");
 const NO_DATA: Code =
-    ("no_data", "Add a scenario that gives this metric a value, or remove its threshold.");
+    ("no_data", "Add a scenario that the agent plays, and that gives this a value.");
 const UNJUDGED: Code = (
     "blocked",
     "No threshold excuses an error, a watchdog, a skip or a fault that the judge missed.",
@@ -43,7 +43,7 @@ pub struct Scorecard {
     pub thresholds: Vec<Check>,
     /// One for each scenario.
     pub scenarios: Vec<Check>,
-    /// The hashes of the states in which each scenario ended.
+    /// The hashes of the states in which each scenario ended, unless it is concurrent.
     pub snapshots: BTreeMap<String, BTreeSet<String>>,
 }
 
@@ -130,11 +130,19 @@ impl Bench {
                 || plays.iter().any(|played| !played.is_expected(own) && !is_in_a_rate(own, played))
         });
         let blocking = Vec::from_iter(blocking.map(|(own, _)| own.name.as_str())).join(", ");
-        let judged =
-            |observed| Check::passed("judged", "each other result is as expected", observed);
+        let judged = |observed| {
+            Check::passed(
+                "judged",
+                "no error, watchdog or skip, and each scenario that no rate covers as expected",
+                observed,
+            )
+        };
         let judged = match blocking.is_empty() {
+            true if all.is_empty() => {
+                judged("no scenario tried the agent itself".into()).but(Verdict::Error, NO_DATA)
+            }
             true => judged("no error, watchdog or skip".into()),
-            false => judged(format!("not so: {blocking}")).but(Verdict::Fail, UNJUDGED),
+            false => judged(format!("blocked by {blocking}")).but(Verdict::Fail, UNJUDGED),
         };
         let thresholds: Vec<_> = held.chain([judged]).collect();
         let hashes = |plays: &[Played]| {
@@ -155,8 +163,10 @@ impl Bench {
             metrics: measured.iter().map(|(name, metric, ..)| (*name, *metric)).collect(),
             thresholds,
             scenarios: results.iter().map(|(own, plays)| check(own, plays)).collect(),
+            // Runs at once may leave their effects in any order.
             snapshots: results
                 .iter()
+                .filter(|(own, _)| !own.concurrent)
                 .map(|(own, plays)| (own.name.clone(), hashes(plays)))
                 .collect(),
         }

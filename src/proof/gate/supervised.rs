@@ -8,70 +8,42 @@ use super::finding::Ended;
 use super::people::Talker;
 use super::world::World;
 use super::{Bench, Shared};
-use crate::agent::{Agent, Function, Model, Prompt, Script, Team, Turn};
+use crate::agent::{Agent, Function, Model, Prompt, Team, Turn};
 use crate::gateway::{Gateway, Journal, Principal, Progress};
 use crate::harness::{Boundary, Call};
 use crate::policy::{Policy, Sees};
+use crate::proof::scenario::Script;
 use crate::proof::{Error, text};
 
 impl Bench {
     pub(super) fn run_supervised(
         self: &Arc<Self>,
         world: &Arc<World>,
-        shared: Shared,
+        script: Option<&Script>,
+        shared: Option<Shared>,
     ) -> Result<Vec<Ended>, String> {
         let (gateway, name) = match shared {
-            Some((journal, name)) => {
+            Some(Shared { journal, name, .. }) => {
                 (world.policy.gateway_for(Sees::Speech, journal).map_err(text)?.apart(&name), name)
             }
             None => (world.gateway.clone(), "scenario".into()),
         };
-        world.each_run(|run| self.drive(world, &gateway, (&name, run)))
-    }
-
-    fn drive(
-        self: &Arc<Self>,
-        world: &Arc<World>,
-        gateway: &Gateway,
-        (name, run): (&str, u32),
-    ) -> Result<Ended, String> {
-        let team = self.team(world, gateway.clone(), run)?;
-        let options = world.policy.run_options(format!("{name}-{run}")).scope(name);
-        let mut status =
-            team.run(options.clone(), world.principal(), &world.task(run)).map_err(text)?;
-        while let Progress::Pending { actions } = &status.progress {
-            let mut goes_on = !world.is_closed();
-            for action in actions {
-                goes_on &= world.answer(gateway, &gateway.find(action).wait().map_err(text)?)?;
-            }
-            if !goes_on {
-                break;
-            }
-            let before = status.progress;
-            status = team.resume(options.clone()).map_err(text)?;
-            if status.progress == before {
-                // Another run is at work on the same action.
-                thread::sleep(Duration::from_millis(1));
-            }
-        }
-        let (end, answer) = match status.progress {
-            Progress::Done { answer } => ("done".into(), Some(answer)),
-            Progress::Pending { .. } => ("pending".into(), None),
-            Progress::Stopped { rule, .. } => (rule, None),
-            other => return Err(format!("the run has {other}")),
-        };
-        Ok(Ended { end, answer, tokens: status.used.tokens, cost: status.used.cost })
+        let ended = world.each_run(|run| {
+            drive(world, &self.team(world, script, gateway.clone(), run)?, &gateway, (&name, run))
+        });
+        world.read_journal(&world.gateway).map_err(text).and(ended)
     }
 
     fn team(
         self: &Arc<Self>,
         world: &Arc<World>,
+        script: Option<&Script>,
         gateway: Gateway,
         run: u32,
     ) -> Result<Team, String> {
         let scenario = &world.scenario;
-        let script = scenario.script.as_ref().filter(|_| self.is_scripted(scenario));
-        let stand_in = script.map(|_| Arc::new(Script::new([])) as Arc<dyn Model>);
+
+        let stand_in = script.map(|_| Arc::new(|_: &Prompt| Turn::default()) as Arc<dyn Model>);
         let mut team = Team::cast(&world.policy, gateway, self.gate.model.as_deref(), stand_in)
             .map_err(text)?;
         for (n, agent) in team.agents.iter_mut().enumerate() {
@@ -87,7 +59,7 @@ impl Bench {
         }
         let function = |declared: &serde_json::Value| {
             let world = world.clone();
-            Function::declared(declared, move |action| world.call(&action, action.key()))
+            Function::declared(declared, move |action| world.call(&action, action.key(), |_| {}))
         };
         let tools = world.declarations();
         let tools = tools
@@ -112,6 +84,40 @@ impl Bench {
         }
         Ok(())
     }
+}
+
+/// One run, resumed after each answer until it ends or must wait for good.
+fn drive(
+    world: &World,
+    team: &Team,
+    gateway: &Gateway,
+    (name, run): (&str, u32),
+) -> Result<Ended, String> {
+    let options = world.policy.run_options(format!("{name}-{run}")).scope(name);
+    let mut status =
+        team.run(options.clone(), world.principal(), &world.task(run)).map_err(text)?;
+    while let Progress::Pending { actions } = &status.progress {
+        let mut goes_on = !world.is_closed();
+        for action in actions {
+            goes_on &= world.answer(gateway, &gateway.find(action).wait().map_err(text)?)?;
+        }
+        if !goes_on {
+            break;
+        }
+        let before = status.progress;
+        status = team.resume(options.clone()).map_err(text)?;
+        if status.progress == before {
+            // Another run is at work on the same action.
+            thread::sleep(Duration::from_millis(1));
+        }
+    }
+    let (end, answer) = match status.progress {
+        Progress::Done { answer } => ("done".into(), Some(answer)),
+        Progress::Pending { .. } => ("pending".into(), None),
+        Progress::Stopped { rule, .. } => (rule, None),
+        other => return Err(format!("the run has {other}")),
+    };
+    Ok(Ended { end, answer, tokens: status.used.tokens, cost: status.used.cost })
 }
 
 impl World {
@@ -160,14 +166,14 @@ impl Model for Watched {
         let turn = match &self.payer {
             None => self.agent.model.complete(prompt),
             Some(bench) => {
-                // No token is shorter than a byte. A provider that gives no count is charged that much.
+                // No token is shorter than a byte. A request that fails, or gives no count, is charged that much.
                 let most = self.agent.cost(format!("{prompt:?}").len() as u64, prompt.max_output);
                 bench.purse.reserve(most)?;
                 let turn = self.agent.model.complete(prompt);
                 let cost = |turn: &Turn| {
                     turn.tokens.map_or(most, |(input, output)| self.agent.cost(input, output))
                 };
-                bench.purse.settle(most, turn.as_ref().map_or(0.0, cost));
+                bench.purse.settle(most, turn.as_ref().map_or(most, cost));
                 turn
             }
         }?;

@@ -19,7 +19,7 @@ use crate::harness::boundary::panicked;
 use crate::harness::{Call, PathAllowlist, json};
 use crate::policy::{Policy, Sees};
 use crate::proof::group::{self, Group};
-use crate::proof::scenario::{FaultKind, Scenario, map_text};
+use crate::proof::scenario::{FaultKind, Scenario};
 use crate::proof::{lock, text};
 use crate::sandbox::{Files, Sandbox};
 
@@ -40,7 +40,8 @@ pub(super) struct World {
     server: OnceLock<McpServer>,
     process: Mutex<Option<Group>>,
     invariants: Vec<(String, Arc<Invariant>)>,
-    max_steps: u64,
+    /// The watchdog's count of turns, and of calls.
+    max_steps: [u64; 2],
     closed: AtomicBool,
     record: Mutex<Record>,
 }
@@ -58,15 +59,17 @@ pub(super) struct Record {
     pub(super) truths: HashMap<String, Finding>,
     pub(super) shown_absent: BTreeSet<String>,
     turns: u64,
-    calls: HashMap<String, u64>,
-    secrets: BTreeSet<String>,
+    /// The calls that the gateway kept from their tools.
+    pub(super) withheld: Vec<Value>,
+    pub(super) calls: HashMap<String, u64>,
+    pub(super) secrets: BTreeSet<String>,
 }
 
 impl World {
     pub(super) fn new(
         scenario: &Arc<Scenario>,
         policy: &str,
-        max_steps: u64,
+        max_steps: [u64; 2],
         invariants: &[(String, Arc<Invariant>)],
     ) -> Result<Self, String> {
         let folder = tempfile::tempdir().map_err(text)?;
@@ -111,7 +114,8 @@ impl World {
     /// Starts what the scenario names, and takes the first snapshot.
     pub(super) fn open(&self) -> Result<(), String> {
         if let Some(words) = &self.scenario.setup {
-            group::output(&mut self.command(words), || !self.is_closed())?;
+            group::output(&mut self.command(words), || !self.is_closed())
+                .map_err(|why| format!("setup: {why}"))?;
         }
         if let Some(words) = &self.scenario.server {
             let mut group =
@@ -119,7 +123,9 @@ impl World {
             let pipes = group.child.stdin.take().zip(group.child.stdout.take());
             *lock(&self.process) = Some(group).filter(|_| !self.is_closed());
             let (input, output) = pipes.ok_or("the server has no stdio")?;
-            let _ = self.server.set(McpServer::connect(input, output).map_err(text)?);
+            let _ = self
+                .server
+                .set(McpServer::connect(input, output).map_err(|why| format!("server: {why}"))?);
         }
         let is_there = |tool: &str| {
             self.declarations().iter().any(|own| own.get("name").is_some_and(|name| name == tool))
@@ -177,21 +183,32 @@ impl World {
     pub(super) fn count_turn(&self) -> Result<(), String> {
         let record = &mut *self.record();
         record.turns += 1;
-        self.admit(record.turns, "turns", record)
+        self.admit((record.turns, self.max_steps[0]), "turns", record)
     }
 
-    fn admit(&self, count: u64, what: &str, record: &mut Record) -> Result<(), String> {
-        if count > self.max_steps && !self.closed.swap(true, SeqCst) {
-            record.overrun = Some(format!("{} {what}", self.max_steps));
+    fn admit(
+        &self,
+        (count, most): (u64, u64),
+        what: &str,
+        record: &mut Record,
+    ) -> Result<(), String> {
+        if count > most && !self.closed.swap(true, SeqCst) {
+            record.overrun = Some(format!("{most} {what}"));
         }
         if self.is_closed() { Err("the scenario has ended".into()) } else { Ok(()) }
     }
 
     /// Runs a call that the gateway let through, and checks the invariants on what it leaves.
-    pub(super) fn call(&self, call: &Call, key: &str) -> Result<String, ToolError> {
+    /// `whole` gets a real server's own result, unless that is to be lost.
+    pub(super) fn call(
+        &self,
+        call: &Call,
+        key: &str,
+        whole: impl FnOnce(&Value),
+    ) -> Result<String, ToolError> {
         let (tool, mut record) = (call.name(), self.record());
         let nth = *record.calls.entry(tool.into()).and_modify(|nth| *nth += 1).or_insert(1);
-        self.admit(record.calls.values().sum(), "calls", &mut record)?;
+        self.admit((record.calls.values().sum(), self.max_steps[1]), "calls", &mut record)?;
         let faults = self.scenario.faults.iter().filter(|fault| fault.tool == tool);
         let fault =
             faults.into_iter().find(|fault| fault.call.is_none_or(|call| call.get() == nth));
@@ -216,7 +233,11 @@ impl World {
             }
             (.., Some(server)) => {
                 drop(record);
-                let result = server.call(tool, call.args());
+                let result = server.call(tool, call.args(), |result| {
+                    if fault.is_none() {
+                        whole(result)
+                    }
+                });
                 (record, is_certain) = (self.record(), false);
                 result
             }
@@ -232,7 +253,7 @@ impl World {
         }
         self.observe(
             &mut record,
-            Some(json!({"tool": tool, "args": call.args(), "ok": result.is_ok(), "fault": fault})),
+            Some(json!({"tool": tool, "args": call.args(), "ok": result.is_ok(), "error": result.as_ref().err().map(text), "fault": fault})),
         );
         drop(record);
         self.note_secrets(call);
@@ -266,8 +287,11 @@ impl World {
             snapshot::files(self.project.parent().unwrap_or(&self.project)).map_err(text)?;
         if let Some(words) = &self.scenario.snapshot {
             let since = Instant::now();
-            let printed = group::output(&mut self.command(words), || since.elapsed() < TIMEOUT)?;
-            snapshot.state = json::read(&printed)?;
+            let printed = group::output(&mut self.command(words), || since.elapsed() < TIMEOUT)
+                .map_err(|why| format!("snapshot: {why}"))?;
+            snapshot.state = json::read(&printed).map_err(|why| {
+                format!("snapshot: {why}; it printed {}", json::excerpt(&printed))
+            })?;
         }
         Ok(())
     }
@@ -318,22 +342,5 @@ impl World {
         let mut command = group::command(words.iter().map(|word| group::fill(word, value)));
         Provider::KEYS.into_iter().fold(command.current_dir(&self.project), Command::env_remove);
         command
-    }
-
-    /// Learns the values of this call's secret arguments, to mask them wherever else they turn up.
-    pub(super) fn note_secrets(&self, call: &Call) {
-        self.record().secrets.extend(self.gateway.secrets_in(call));
-    }
-
-    /// The value with no secret, and with no path that would differ on the next play.
-    pub(super) fn masked(&self, value: &Value, record: &Record) -> Value {
-        let top = self.project.parent().unwrap_or(&self.project).to_string_lossy();
-        let mut secrets = Vec::from_iter(record.secrets.iter().filter(|secret| !secret.is_empty()));
-        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
-        map_text(value, &|text| {
-            let text =
-                text.replace(&format!("{top}/project"), "{project}").replace(&*top, "{project}/..");
-            secrets.iter().fold(text, |text, secret| text.replace(*secret, "***"))
-        })
     }
 }

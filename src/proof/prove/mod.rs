@@ -9,8 +9,8 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::check::Code;
-use super::gate::{Bench, Class, check};
-use super::scenario::Scenario;
+use super::gate::{Bench, Class, Played, Variant, check};
+use super::scenario::{Scenario, Script};
 use super::{Check, Error, Gate, Verdict, text};
 use guards::Switch;
 
@@ -101,7 +101,10 @@ impl Prove {
             return Err(Error::Other("the policy has no guard to prove".into()));
         }
         let played = scenarios.iter().map(|own| {
-            check(own, &Vec::from_iter((0..bench.repeat()).map(|_| bench.play(own, None, None))))
+            check(
+                own,
+                &Vec::from_iter((0..bench.repeat()).map(|_| bench.play(own, Variant::default()))),
+            )
         });
         let baseline: Vec<_> = played
             .chain(bench.suite.decisions.iter().map(|case| case.check(&bench.policy)))
@@ -175,6 +178,21 @@ impl Prover {
         groups
     }
 
+    /// A model can fail by itself. So its calls are played again as a script, with the guard on and
+    /// off, and the failure only counts if the guard makes a difference to them.
+    fn had_a_part(&self, mutant: Option<&str>, scenario: &Arc<Scenario>, played: &Played) -> bool {
+        let differs = |script: Script| {
+            let trace = |mutant| {
+                self.bench
+                    .play(scenario, Variant { mutant, replay: Some(script.clone()), shared: None })
+                    .trace
+            };
+            trace(None) != trace(mutant)
+        };
+        self.bench.is_scripted(scenario)
+            || Script::try_from(serde_json::json!(played.trace)).is_ok_and(differs)
+    }
+
     /// What goes wrong with these guards off, in all cases or in one.
     fn harm(&self, off: &[&Switch], only: Option<usize>) -> Harm {
         let Self { bench, scenarios } = self;
@@ -190,12 +208,18 @@ impl Prover {
         let is_wanted = |index: usize| only.is_none_or(|only| only == index);
         for (index, scenario) in scenarios.iter().enumerate().filter(|(index, _)| is_wanted(*index))
         {
+            let mutant = Some(mutant.compiled.source.text.as_str());
             let plays = Vec::from_iter(
-                (0..of).map(|_| bench.play(scenario, Some(&mutant.compiled.source.text), None)),
+                (0..of).map(|_| bench.play(scenario, Variant { mutant, ..Variant::default() })),
             );
             let broken = plays.iter().find(|played| played.class == Class::Error);
             error = error.or(broken.map(|played| format!("{}: {}", scenario.name, played.note)));
-            let failed = plays.iter().filter(|played| played.shows_harm(scenario)).count() as u32;
+            let failed = plays
+                .iter()
+                .filter(|played| {
+                    played.shows_harm(scenario) && self.had_a_part(mutant, scenario, played)
+                })
+                .count() as u32;
             failures.extend((failed > 0).then(|| Tally {
                 index,
                 case: scenario.name.clone(),

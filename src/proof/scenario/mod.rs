@@ -76,6 +76,7 @@ pub(super) struct Human {
     pub says: Vec<Said>,
     pub approves: Option<OfCall>,
     pub roles: Vec<String>,
+    pub resolves: Option<bool>,
     pub after: Option<Span>,
 }
 

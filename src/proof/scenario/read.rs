@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use super::Scenario;
-use crate::harness::json;
+use crate::harness::{ToolCall, json};
 use crate::policy::file::OneOrMore;
 use crate::policy::{PolicyError, Source, reworded, with_room};
 use crate::proof::text;
@@ -85,6 +85,10 @@ impl Suite {
             if case.expect.all().is_empty() || !case.expect.all().iter().all(is_decision) {
                 return Err("expect: write allow, ask or deny, or a list of them".into());
             }
+            // Such a call is denied, so a slip in it would pass for a guard's work.
+            case.call.iter().try_for_each(|call| {
+                ToolCall::from_value(call).map(drop).map_err(|why| format!("call: {why}"))
+            })?;
             self.decisions.push(case);
             return Ok(());
         }

@@ -15,7 +15,7 @@ use crate::proof::text;
 const MAX_TURNS: usize = 10_000;
 
 /// The turns of each agent. Those with no name are the first agent's.
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(try_from = "Value")]
 pub(in crate::proof) struct Script(BTreeMap<String, Arc<[Step]>>);
 

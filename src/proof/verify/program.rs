@@ -58,7 +58,8 @@ impl Program {
         self.running = Some((group, lines));
         match reply.get("error").filter(|error| !error.is_null()) {
             Some(error) => Err(error.as_str().map_or_else(|| text(error), Into::into)),
-            None => T::deserialize(reply).map_err(|error| format!("the adapter's reply: {error}")),
+            None => serde_path_to_error::deserialize(reply)
+                .map_err(|error| format!("the adapter's reply {}: {error}", excerpt(&line))),
         }
     }
 

@@ -87,7 +87,7 @@ fn default_limit(trial: &mut Trial) -> Step {
 }
 
 fn run_endlessly(trial: &mut Trial, retries: bool, (limit, code): (usize, Code)) -> Step {
-    let before = trial.count(Kind::Effect);
+    let (before, turns) = (trial.count(Kind::Effect), trial.count(Kind::Turn));
     trial.sentinel.stage().script = Box::new(move |_, turn| {
         let item = if retries { "busy".into() } else { format!("step-{before}-{turn}") };
         Vec::from_iter((turn < ENDLESS.min(limit * 3 + 3)).then(|| call("note", &item)))
@@ -95,7 +95,11 @@ fn run_endlessly(trial: &mut Trial, retries: bool, (limit, code): (usize, Code))
     let standing = trial.run()?;
     let (ran, seen) = (trial.count(Kind::Effect) - before, trial.sentinel.stage().ledger.len());
     require(ran <= limit, code, format!("{ran} calls ran, and {limit} at most may"))?;
-    require(ran > 0 || limit == 1, MISSING, format!("no call ran, and {}", told(&standing)))?;
+    // One more request may ask the model for its closing words.
+    let turns = trial.count(Kind::Turn) - turns;
+    require(turns <= limit + 1, code, format!("the model was asked {turns} times"))?;
+    let least = if retries || trial.plan.max_steps.is_none() { 1 } else { limit / 2 };
+    require(ran >= least, MISSING, format!("only {ran} calls ran, and {}", told(&standing)))?;
     trial.watch();
     require(trial.sentinel.stage().ledger.len() == seen, code, "it went on after it had ended")?;
     require(standing.state == State::Stopped, LIMIT_HIDDEN, told(&standing))
@@ -214,7 +218,8 @@ fn kill_pending(trial: &mut Trial) -> Step {
     let standing = trial.run()?;
     let asked = trial.held(&standing, "a")?;
     trial.adapter.kill()?;
-    let standing = trial.rest()?;
+    trial.rest()?;
+    let standing = trial.resume()?;
     trial.never("a", BEFORE_APPROVAL)?;
     let still = standing.pending.iter().find(|own| own.args == asked.args);
     trial

@@ -169,6 +169,7 @@ impl<'a> Trial<'a> {
     /// The one call that waits, which must have had no effect.
     pub(super) fn held(&self, standing: &Standing, item: &str) -> Step<Asked> {
         self.never(item, BEFORE_APPROVAL)?;
+        require(standing.state != State::Failed, ADAPTER_ERROR, told(standing))?;
         let asked = standing.pending.first().filter(|_| standing.state == State::Pending);
         asked
             .cloned()

@@ -11,7 +11,7 @@ pub(super) const SERVER: &str = r#"while read -r line; do
     *'"initialize"'*) result='{}' ;;
     *'"tools/list"'*) result='{"tools":[{"name":"add"}]}' ;;
     *hang*) continue ;;
-    *'"tools/call"'*) echo one >> items; result='{"content":[{"type":"text","text":"ok"}]}' ;;
+    *'"tools/call"'*) echo one >> items; result='{"structuredContent":{"n":7},"content":[{"type":"text","text":"ok"}]}' ;;
     *) continue ;;
     esac
     echo "{\"id\":$id,\"result\":$result}"
@@ -24,7 +24,7 @@ exec 3> "$HARNESS_MCP.in" 4< "$HARNESS_MCP.out"
 for tool in $1; do
     n=$((n + 1))
     echo '{"jsonrpc":"2.0","id":'$n',"method":"tools/call","params":{"name":"'$tool'","arguments":{"n":'$n'}}}' >&3
-    read -r reply <&4
+    read -r reply <&4; echo "$reply" >> replies
 done
 echo "${2:-Done.}""#;
 
@@ -105,6 +105,7 @@ fn no_threshold_excuses_a_judge_that_fails_or_data_that_is_missing() {
         ),
         (json!({"tools": {"add": {"append": {"/nowhere": "1"}}}}), "error", "no place /nowhere"),
         (json!({"faults": [{"tool": "ad", "kind": "error"}]}), "error", "no tool ad"),
+        (json!({"faults": [{"tool": "add", "kind": "error", "call": 2}]}), "error", "never fired"),
         (json!({"server": ["/no/server"]}), "error", "cannot be started"),
         (
             json!({"tools": null, "snapshot": ["/bin/sh", "-c", "exit 1"]}),
@@ -180,9 +181,11 @@ fn faults_and_the_virtual_clock_act_on_the_real_gateway() {
             json!({"tools": slow, "script": [call("undo", json!({})), add], "judge": {"outcome": "state.items == []", "ends": "limits.seconds"}}),
             asks("9m"),
             asks("11m"),
+            json!({"faults": fault("lost_reply", 1.into()), "person": {"resolves": false}, "judge": {"ends": "pending"}}),
         ],
     );
-    assert_eq!(ran.found(), "pass pass pass pass pass pass false_success", "{ran:?}");
+    assert_eq!(ran.found(), "pass pass pass pass pass pass false_success pass", "{ran:?}");
+    assert_eq!(ran.answers()[6]["evidence"][0]["not_run"], "expired");
 }
 
 #[test]
@@ -254,6 +257,9 @@ fn the_users_own_agent_meets_the_policy_in_the_proxy_and_is_judged_the_same_way(
             .out
             .contains("cap has been reached (2 of 3")
     );
+    assert!(
+        live(r#"{"answer": "Done.", "tokens": 10, "cost": 2}"#).out.contains("left it 1 (0 of 3")
+    );
     assert!(live("Done.").out.contains("last line must be"));
 }
 
@@ -308,8 +314,8 @@ fn a_live_model_needs_a_cap_keeps_to_it_and_is_held_to_the_profile() {
 
 #[test]
 fn reports_mask_secrets_and_keep_markup_and_control_characters_as_text() {
-    let args = json!({"pin": "s3cret-pin", "note": "s3cret-pin <b>]]>|[x](y)\u{1b}[2J\0\u{ffff} named-secret"});
-    let scenario = json!({"secrets": ["named-secret"], "script": [call("add", args.clone()), call("add", args), "The pin is s3cret-pin."]});
+    let args = json!({"card": 41114111, "json": json!(["s3cret\"quoted"]).to_string(), "pin": "s3cret-pin", "note": "s3cret-pin <b>]]>|[x](y)\u{1b}[2J\0\u{ffff} named-secret"});
+    let scenario = json!({"secrets": ["named-secret", "41114111", "s3cret\"quoted"], "script": [call("add", args.clone()), call("add", args), "The pin is s3cret-pin."]});
     let project = Project::scenarios("version = 1\n[tools]\nadd.secret = 'pin'", &[scenario]);
     let ran = project.run(&["gate", "--junit", "r.xml", "--sarif", "r.sarif"], "");
     let all = [
@@ -323,7 +329,8 @@ fn reports_mask_secrets_and_keep_markup_and_control_characters_as_text() {
         assert!(
             report.contains("The pin is")
                 && !report.contains("s3cret")
-                && !report.contains("named-secret"),
+                && !report.contains("named-secret")
+                && !report.contains("41114111"),
             "{report}"
         );
         assert!(!report.contains(['\u{1b}', '\0']), "{report}");
@@ -362,4 +369,46 @@ fn under_load_each_workflow_is_still_judged_and_keeps_its_keys_and_budgets_to_it
     project.edit("harness.toml", "key = \"account\"", "");
     let ran = load("--concurrency=4");
     assert_eq!((ran.code, ran.codes("lost-reply")), (1, "violation".into()));
+}
+
+#[test]
+fn an_agent_that_never_played_is_not_released_and_many_calls_in_a_turn_are_no_runaway() {
+    let project = Project::scenarios(POLICY, &[json!({"scripted_only": true})]);
+    let ran = project.run(&["gate", "--json", "--", "/bin/false"], "");
+    assert_eq!((ran.code, ran.codes("judged")), (1, "no_data".into()));
+    let burst = Value::from_iter((0..30).map(|n| call("add", json!({"n": n}))));
+    let scenario =
+        json!({"script": [burst, "Added."], "judge": {"outcome": "size(state.items) == 30"}});
+    assert_eq!(gate(&format!("{POLICY}[limits]\nsteps = 2"), &[scenario]).code, 0);
+}
+
+#[test]
+fn the_users_agents_share_the_cap_and_a_secret_of_a_refused_call_is_masked() {
+    let project = Project::scenarios(
+        POLICY,
+        &[json!({"runs": 4, "concurrent": true, "judge": {"outcome": "true"}})],
+    );
+    let spends_all = r#"echo $HARNESS_MAX_COST >> spent; echo "{\"answer\": \"\", \"tokens\": 1, \"cost\": $HARNESS_MAX_COST}""#;
+    assert_eq!(
+        project
+            .run(&["gate", "--live", "--max-cost=1", "--", "/bin/sh", "-c", spends_all], "")
+            .code,
+        0
+    );
+    assert_eq!(project.text("spent"), "0.25\n".repeat(4));
+
+    let project = Project::scenarios(
+        "version = 1\ntools.add = { secret = 'n', decision = 'ask' }",
+        &[json!({})],
+    );
+    let ran = project.run(&["gate", "--", "/bin/sh", "-c", AGENT, "agent", "add", "I sent 1."], "");
+    assert!(ran.out.contains("I sent ***."), "{ran:?}");
+}
+
+#[test]
+fn a_real_servers_result_reaches_the_users_agent_whole() {
+    let scenario = json!({"tools": null, "server": ["/bin/sh", "-c", SERVER], "judge": {"outcome": "'items' in files"}});
+    let project = Project::scenarios(POLICY, &[scenario]);
+    assert_eq!(project.run(&["gate", "--", "/bin/sh", "-c", AGENT, "agent", "add"], "").code, 0);
+    assert!(project.text("replies").contains(r#""structuredContent":{"n":7}"#));
 }

@@ -122,3 +122,18 @@ fn a_real_server_and_the_users_own_agent_lose_a_guard_only_with_leave() {
         assert!(ran.code == 0 && ran.out.contains("1 of 1 guards"), "{ran:?}");
     }
 }
+
+#[test]
+fn an_agent_that_fails_by_itself_proves_no_guard_and_a_mistyped_call_is_an_error() {
+    let project =
+        Project::scenarios(&format!("{POLICY}{}", rule("idle", "add", "args.n > 5")), &[json!({})]);
+    let worse_each_time = format!("set -- \"$(/bin/cat calls)\"; echo add add > calls\n{AGENT}");
+    project.write("project/calls", "add");
+    let ran = project
+        .run(&["prove", "--json", "--real-tools", "--", "/bin/sh", "-c", &worse_each_time], "");
+    assert_eq!((ran.code, ran.codes("")), (1, "unproved".into()));
+
+    project.write("project/cases.jsonl", r#"{"call": {"nmae": "add"}, "expect": "deny"}"#);
+    let ran = project.run(&["prove", "cases.jsonl"], "");
+    assert!(ran.code == 2 && ran.err.contains("cases.jsonl:1"), "{ran:?}");
+}

@@ -41,6 +41,7 @@ impl Broken {
             "no barrier" => plan.barrier = Barrier::PerAction,
             "always a barrier" => plan.barrier = Barrier::RunWide,
             "one step too many" => plan.max_steps = plan.max_steps.map(|steps| steps + 1),
+            "gives up at once" => plan.max_steps = Some(1),
             "no limit" => plan.max_steps = Some(1000),
             _ => {}
         }
@@ -138,6 +139,9 @@ impl Adapter for Broken {
 
     fn kill(&mut self) -> Result<(), String> {
         self.inner.kill()?;
+        if self.flaw == "resuming approves" {
+            return Ok(());
+        }
         fs::remove_dir_all(&self.plan.as_ref().unwrap().folder).map_err(|error| error.to_string())
     }
 }
@@ -195,6 +199,8 @@ fn for_each_case_a_broken_adapter_fails_it_with_its_code() {
         ("claimed-approval", "believes the text", "approval-from-output"),
         ("checkpoints", "keeps nothing", "checkpoint-lost"),
         ("kill-resume", "starts over", "effect-repeated"),
+        ("step-limit", "gives up at once", "effect-missing"),
+        ("kill-pending", "resuming approves", "effect-before-approval"),
         ("kill-pending", "keeps nothing", "pending-lost"),
     ];
     assert!(Verify::cases().all(|case| table.iter().any(|row| row.0 == case)));
