@@ -17,6 +17,7 @@ mod output;
 mod places;
 mod proof;
 mod run;
+mod serve;
 mod server;
 mod telemetry;
 mod ui;
@@ -93,6 +94,8 @@ enum Command {
         /// The run. By default each that is unfinished
         run: Option<String>,
     },
+    /// Serve the gateway as JSON Lines on stdio, for other languages
+    Serve(Agent),
     /// Test an agent system's approvals, limits and recovery, with no model or key
     Verify(proof::verify::Options),
     /// Run scenarios, judge them by their effects, and decide on a release
@@ -210,8 +213,11 @@ fn main() -> ExitCode {
 /// Returns the status to exit with.
 fn run(Cli { command, common }: Cli) -> Result<u8, Failure> {
     let status = |is_yes: bool| u8::from(!is_yes);
-    let _export = matches!(command, Command::Run(_) | Command::Resume(_) | Command::Mcp(_))
-        .then(telemetry::start);
+    let _export = matches!(
+        command,
+        Command::Run(_) | Command::Resume(_) | Command::Mcp(_) | Command::Serve(_)
+    )
+    .then(telemetry::start);
     match command {
         Command::Run(options) => return run::begin(&options, &common).map(status),
         Command::Resume(options) => return run::resume(&options, &common).map(status),
@@ -220,6 +226,7 @@ fn run(Cli { command, common }: Cli) -> Result<u8, Failure> {
         Command::Gate(options) => return proof::gate::run(&options, &common).map(status),
         Command::Prove(options) => return proof::prove::run(&options, &common).map(status),
         Command::Load(options) => return proof::load::run(&options, &common).map(status),
+        Command::Serve(agent) => serve::run(&agent, &common)?,
         Command::Bridge { socket } => proof::gate::bridge(&socket)?,
         Command::Exec(options) => return exec::run(&options, &common),
         Command::Check(options) => return check::run(&options, &common).map(status),

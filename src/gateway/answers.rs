@@ -53,6 +53,11 @@ impl Entry {
         &self.call
     }
 
+    /// Whether an approver has put that call in place of the requested one.
+    pub fn is_edited(&self) -> bool {
+        self.seen.action.edited
+    }
+
     /// Each of its paths that is a link, and where that leads.
     pub fn links(&self) -> &[(String, String)] {
         &self.seen.call.links

@@ -146,7 +146,7 @@ impl Judged {
 
     /// Gives the call its key: the caller's, the tool's, a minted one or its place in the run.
     pub(super) fn keyed(mut self, request: &Request, turn: u64, position: usize) -> Submission {
-        let default = if request.minted { Key::Minted } else { Key::Turn(turn, position) };
+        let default = request.place.clone().unwrap_or(Key::Turn(turn, position));
         let business = match &request.key {
             _ if self.malformed => Ok(None),
             Some(key) => {
@@ -165,7 +165,17 @@ impl Judged {
             self.deny.get_or_insert(Why::new("key", why));
             None
         });
-        Submission { key: key.unwrap_or(default), parent: request.parent, judged: Arc::new(self) }
+        let step = if let (Some(_), Key::Step(step)) = (&key, &default) {
+            Some(step.clone())
+        } else {
+            None
+        };
+        Submission {
+            key: key.unwrap_or(default),
+            step,
+            parent: request.parent,
+            judged: Arc::new(self),
+        }
     }
 }
 

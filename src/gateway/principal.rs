@@ -11,6 +11,7 @@ pub struct Principal {
     /// Who it is.
     pub name: String,
     /// What it may do.
+    #[serde(default)]
     pub roles: BTreeSet<String>,
 }
 

@@ -1,7 +1,9 @@
 //! A call, and the key that says which intent it is.
 
+use std::time::Duration;
+
 use super::digest;
-use super::lifecycle::Trail;
+use super::lifecycle::{Key, Trail};
 use crate::harness::Call;
 
 /// A call on its way into the gateway. A plain [`Call`] converts into one with the default key.
@@ -9,7 +11,10 @@ use crate::harness::Call;
 pub struct Request {
     pub(super) call: Call,
     pub(super) key: Option<String>,
-    pub(super) minted: bool,
+    /// In place of its turn and position.
+    pub(super) place: Option<Key>,
+    pub(super) fenced: bool,
+    pub(super) timeout: Option<Duration>,
     pub(super) parent: Option<usize>,
     pub(super) trail: Option<Trail>,
 }
@@ -17,7 +22,15 @@ pub struct Request {
 impl Request {
     /// A request whose key is the tool's business key, or else its run, turn and position.
     pub fn new(call: Call) -> Self {
-        Self { call, key: None, minted: false, parent: None, trail: None }
+        Self {
+            call,
+            key: None,
+            place: None,
+            fenced: false,
+            timeout: None,
+            parent: None,
+            trail: None,
+        }
     }
 
     /// Names the intent, such as `refund-ticket-7`: one effect per key, across runs and machines.
@@ -30,7 +43,33 @@ impl Request {
     /// and is a new action once that one's result was [`delivered`](super::Run::delivered).
     #[must_use]
     pub fn minted(self) -> Self {
-        Self { minted: true, ..self }
+        Self { place: Some(Key::Minted), ..self }
+    }
+
+    /// Names its place in the run, for a caller that cannot number turns. Sent again under this
+    /// name, alone or in a batch, it is the same action.
+    #[must_use]
+    pub fn step(self, name: impl AsRef<str>) -> Self {
+        Self { place: Some(Key::Step(digest::sha256(name.as_ref()))), ..self }
+    }
+
+    /// For a caller that never replays. It is a new action, unless an equal call in its scope was
+    /// told to come again or has an unknown outcome.
+    #[must_use]
+    pub fn unnumbered(self) -> Self {
+        Self { place: Some(Key::Unnumbered), ..self }
+    }
+
+    /// [`Tool::fenced`](super::Tool::fenced), for this call.
+    #[must_use]
+    pub fn fenced(self) -> Self {
+        Self { fenced: true, ..self }
+    }
+
+    /// [`Tool::timeout`](super::Tool::timeout), for this call. Of the two, the shorter holds.
+    #[must_use]
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout: Some(timeout), ..self }
     }
 
     /// For a call that may be [`release`](super::Run::release)d by a host's hook and then

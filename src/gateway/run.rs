@@ -225,9 +225,13 @@ impl Run {
     {
         let mut request = request.into();
         // A call with a key of its own takes no turn, so leaving it out shifts no other call.
-        request.minted |=
-            request.key.is_some() || !self.gateway.described(request.call.name()).key.is_empty();
-        let mut turn = (!request.minted).then(|| self.take_turn(&request));
+        if request.place.is_none()
+            && (request.key.is_some()
+                || !self.gateway.described(request.call.name()).key.is_empty())
+        {
+            request = request.minted();
+        }
+        let mut turn = request.place.is_none().then(|| self.take_turn(&request));
         let ticket =
             Ticket::unsubmitted(self.clone(), request, turn.as_ref().map_or(0, |turn| turn.number));
         async move {
@@ -331,12 +335,16 @@ impl Run {
         Reply::new(async move { Ok(Run { wait, turns, ..opened.await? }) })
     }
 
-    pub(super) fn judge(&self, call: Call) -> Judged {
-        self.gateway.judge(call, &self.record.scope, &self.record.principal)
+    /// `call` is the request's own, or what is stored for it.
+    pub(super) fn judge(&self, call: Call, request: &Request) -> Judged {
+        let mut judged = self.gateway.judge(call, &self.record.scope, &self.record.principal);
+        judged.tool.fenced |= request.fenced;
+        judged.tool.timeout = judged.tool.timeout.into_iter().chain(request.timeout).min();
+        judged
     }
 
     pub(super) fn keyed(&self, request: &Request, turn: u64, position: usize) -> Submission {
-        self.judge(request.call.clone()).keyed(request, turn, position)
+        self.judge(request.call.clone(), request).keyed(request, turn, position)
     }
 
     fn take_turn(&self, request: &Request) -> Turn {

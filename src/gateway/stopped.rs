@@ -16,7 +16,8 @@ pub struct Stopped {
 }
 
 /// The kinds of [`Stopped`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum StoppedKind {
     /// A rule, a role, a limit or a read-only run forbids it.

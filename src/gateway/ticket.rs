@@ -84,8 +84,7 @@ impl Ticket {
     }
 
     /// If its action waits for a person, has them told as running it would, and returns its id.
-    #[cfg(feature = "agent")]
-    pub(crate) fn announce(self) -> Reply<Option<String>> {
+    pub fn announce(self) -> Reply<Option<String>> {
         Reply::new(async move {
             let (Some(id), gateway) = (self.id().map(String::from), &self.run.gateway) else {
                 return Ok(None);
@@ -214,7 +213,7 @@ impl Ticket {
             }
             Place::Action(id) => {
                 let judged = to_judge.map(|(call, basis)| {
-                    let judged = self.run.judge(call);
+                    let judged = self.run.judge(call, &self.request);
                     Arc::new(Judged { basis: basis.unwrap_or(judged.basis), ..judged })
                 });
                 // A look may be what makes an action expire or time out, which is then reported.

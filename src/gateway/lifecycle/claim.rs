@@ -133,7 +133,6 @@ impl Lifecycle<'_> {
     }
 
     /// Reports an action only if it is pending, so that nothing is claimed.
-    #[cfg(feature = "agent")]
     pub(in crate::gateway) fn announce(
         &mut self,
         run: &str,

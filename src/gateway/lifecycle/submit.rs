@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::records::KeyKind;
-use super::{ActionRecord, Lifecycle, Note, RunRecord, State, Why, decode, encode};
+use super::{ActionRecord, Lifecycle, Note, READ_BACK, RunRecord, State, Why, decode, encode};
 use crate::gateway::journal::{Open, Part};
 use crate::gateway::judge::Judged;
 use crate::gateway::{Error, Stopped, StoppedKind, Usage};
@@ -11,6 +11,8 @@ use crate::gateway::{Error, Stopped, StoppedKind, Usage};
 #[derive(Clone, Debug)]
 pub(in crate::gateway) enum Key {
     Turn(u64, usize),
+    Step(String),
+    Unnumbered,
     Business(String),
     Minted,
 }
@@ -18,10 +20,13 @@ pub(in crate::gateway) enum Key {
 #[derive(Clone, Debug)]
 pub(in crate::gateway) struct Submission {
     pub key: Key,
+    /// The step of a call whose key is a business key.
+    pub step: Option<String>,
     pub parent: Option<usize>,
     pub judged: Arc<Judged>,
 }
 
+const TURN_KEYS: &str = "turn keys";
 pub(super) const BUSINESS_KEYS: &str = "business keys";
 
 /// A request's action and its state, or why it has none.
@@ -50,8 +55,9 @@ impl Lifecycle<'_> {
         }
         let mut settle = |id: String| {
             let mut action = self.current(&id)?;
-            if action.state == State::Ready && action.run == run.name {
-                self.hold_if_blocked(&run, &mut action)?;
+            let was_held = action.state == State::Held && action.why.rule != READ_BACK;
+            if (was_held || action.state == State::Ready) && action.run == run.name && !self.hold_if_blocked(&run, &mut action)? && was_held {
+                self.enter(&mut action, State::Ready, Note::default())?;
             }
             Ok((id, action.state))
         };
@@ -61,7 +67,35 @@ impl Lifecycle<'_> {
             .collect()
     }
 
+    /// A try that came to nothing frees its business key, but its own step still leads to it.
     pub(in crate::gateway) fn place(
+        &mut self,
+        run: &RunRecord,
+        submission: &Submission,
+        parent: Option<String>,
+        siblings: &[&str],
+    ) -> Result<Result<String, Stopped>, Error> {
+        let Some(step) = submission.step.as_ref().map(|step| format!("{}-{step}", run.nonce))
+        else {
+            return self.place_by_key(run, submission, parent, siblings);
+        };
+        if let Some(id) = self.tx.mark(TURN_KEYS, &step)? {
+            let (action, judged) = (self.current(&id)?, &submission.judged);
+            let is_same = action.content == judged.content;
+            return if is_same {
+                self.join(run, action, judged)
+            } else {
+                self.conflict(run, action, judged)
+            };
+        }
+        let placed = self.place_by_key(run, submission, parent, siblings)?;
+        placed
+            .iter()
+            .try_for_each(|id| self.tx.put_mark(TURN_KEYS, &step, Some(id)))
+            .map(|()| placed)
+    }
+
+    fn place_by_key(
         &mut self,
         run: &RunRecord,
         Submission { key, judged, .. }: &Submission,
@@ -72,12 +106,15 @@ impl Lifecycle<'_> {
             Key::Turn(turn, position) => {
                 (KeyKind::Turn, format!("{}-{turn}-{position}", run.nonce))
             }
+            Key::Step(step) => (KeyKind::Turn, format!("{}-{step}", run.nonce)),
+            Key::Unnumbered => (KeyKind::Turn, self.tx.random()?),
             Key::Business(name) => (KeyKind::Business, name.clone()),
             Key::Minted => (KeyKind::Minted, self.tx.random()?),
         };
         let business = kind == KeyKind::Business;
-        let keys = if business { BUSINESS_KEYS } else { "turn keys" };
-        if let Some(id) = self.tx.mark(keys, &name)? {
+        let keys = if business { BUSINESS_KEYS } else { TURN_KEYS };
+        let is_named = !matches!(key, Key::Minted | Key::Unnumbered);
+        if is_named && let Some(id) = self.tx.mark(keys, &name)? {
             let action = self.current(&id)?;
             let same = if business {
                 action.content == judged.content
@@ -93,12 +130,12 @@ impl Lifecycle<'_> {
                 };
             }
         }
-        let id = match self.equal_open_action(run, kind, judged, siblings)? {
+        let id = match self.equal_open_action(run, key, judged, siblings)? {
             Some(action) => self.join(run, action, judged)?,
             None => Ok(self.create(run, kind, &name, parent, judged)?),
         };
         if let Ok(id) = &id
-            && kind != KeyKind::Minted
+            && is_named
         {
             self.tx.put_mark(keys, &name, Some(id))?;
         }
@@ -108,22 +145,23 @@ impl Lifecycle<'_> {
     fn equal_open_action(
         &mut self,
         run: &RunRecord,
-        kind: KeyKind,
+        key: &Key,
         judged: &Judged,
         siblings: &[&str],
     ) -> Result<Option<ActionRecord>, Error> {
-        if kind == KeyKind::Business {
+        if let Key::Business(_) = key {
             return Ok(None);
         }
         for listed in self.tx.open_actions(Open::Digest(&judged.digest))? {
             let action = self.current(&listed.id)?;
             // A model that is told to try again, or "unknown", does so under a new turn.
-            let awaited = action.undelivered && action.family == run.family;
+            let awaited = action.undelivered
+                && (action.family == run.family || matches!(key, Key::Unnumbered));
             let unsettled = action.state == State::Unknown
                 || action.state.is_unclaimed() && action.dispatched.is_some();
             let reading = action.reads && action.state == State::Claimed;
             let joins =
-                awaited || unsettled || kind == KeyKind::Minted && action.is_open() && !reading;
+                awaited || unsettled || matches!(key, Key::Minted) && action.is_open() && !reading;
             if joins && !siblings.contains(&action.id.as_str()) {
                 return Ok(Some(action));
             }

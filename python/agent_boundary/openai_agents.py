@@ -1,0 +1,135 @@
+"""For the OpenAI Agents SDK: `Guard(boundary).attach(agent)`, and `guard.resume(state)`."""
+
+import copy
+import json
+from typing import Any, TypeVar
+
+from agents import Agent, AgentHooks, FunctionTool, RunState
+from agents.tool import (
+    maybe_invoke_function_tool_failure_error_function,
+    set_function_tool_failure_error_function,
+)
+
+from ._action import Action
+from ._call import Call
+from ._errors import BoundaryError, Stopped
+from ._ways import Awaiting
+from ._wrapping import Wrapper, noted
+
+_MARK = "_agent_boundary"
+_WAITS = ("pending", "held", "unknown")
+
+State = TypeVar("State", bound=RunState[Any, Any])
+
+
+class Guard(Wrapper):
+    """Pauses with the SDK's interruptions. Run it inside `with boundary.run(NAME):`."""
+
+    def attach(self, agent: Agent[Any]) -> Agent[Any]:
+        """Guards this agent in place, and each that it hands off to. Returns it."""
+        if isinstance(agent.hooks, _Hooks):
+            return agent
+        beyond = [own.name for own in agent.tools if not isinstance(own, FunctionTool)]
+        beyond += [server.name for server in agent.mcp_servers]
+        beyond += [own.agent_name for own in agent.handoffs if not isinstance(own, Agent)]
+        if unnamed := sorted(set(beyond) - self._unguarded):
+            raise BoundaryError(
+                f"{unnamed} cannot be guarded from here; guard them where they run, and list "
+                "them in `unguarded`"
+            )
+        agent.tools = [
+            self._guarded(own) if isinstance(own, FunctionTool) and own.name not in self._unguarded else own
+            for own in agent.tools
+        ]
+        agent.hooks = _Hooks(self, agent.hooks)
+        for other in agent.handoffs:
+            if isinstance(other, Agent):
+                self.attach(other)
+        return agent
+
+    async def resume(self, state: State) -> State:
+        """Records the state's approvals and rejections, and gives it those made elsewhere."""
+        channel = self._channel(Awaiting, None)
+        items = [own for own in state.get_interruptions() if _is_guarded(own.agent, own.name)]
+        calls = [self._of(own.name, own.arguments, own.call_id) for own in items]
+        for item, entry in zip(items, await channel.submit(calls), strict=True):
+            is_yes, reason = _decision(state, item)
+            # After an edit that asks anew, the item no longer shows what would run.
+            if entry and is_yes is not None and not (is_yes and entry.edited):
+                await self._answer(channel, entry, is_yes, None, reason)
+        for item, entry in zip(items, await channel.submit(calls), strict=True):
+            # This only lets the SDK hand the call over. The engine still decides it.
+            if not (entry and entry.state in _WAITS) and _decision(state, item)[0] is None:
+                state.approve(item)
+        return state
+
+    def _guarded(self, original: FunctionTool) -> FunctionTool:
+        # The SDK would turn an error into a result before the journal could tell them apart.
+        raising = set_function_tool_failure_error_function(copy.copy(original), None)
+        if original.needs_approval:
+            raise BoundaryError(f"{original.name}: move `needs_approval` into the policy")
+
+        async def waits(_: Any, args: dict[str, Any], call_id: str) -> bool:
+            call = self._call(original.name, args, call_id)
+            [entry] = await self._channel(Awaiting, None).submit([call])
+            return bool(entry and entry.state in _WAITS and not call.tool.wait)
+
+        async def invoke(context: Any, written: str) -> Any:
+            def work(action: Action) -> Any:
+                return raising.on_invoke_tool(context, json.dumps(action.args))
+
+            call = self._of(original.name, written, context.tool_call_id)
+            try:
+                done = await self._channel(Awaiting, None).call(call, work)
+            except Stopped as stopped:
+                return str(stopped)
+            except Exception as error:
+                text = await maybe_invoke_function_tool_failure_error_function(
+                    function_tool=original, context=context, error=error
+                )
+                if text is None:
+                    raise
+                return text
+            return noted(done, done.result)
+
+        guarded = copy.copy(original)
+        guarded.on_invoke_tool, guarded.needs_approval = invoke, waits
+        setattr(invoke, _MARK, True)
+        return guarded
+
+    def _of(self, name: Any, written: Any, call_id: Any) -> Call:
+        try:
+            args = json.loads(written or "{}")
+        except (ValueError, RecursionError):
+            args = None
+        return self._call(name, args if isinstance(args, dict) else written, call_id)
+
+
+class _Hooks(AgentHooks[Any]):
+    """Registers each turn's calls before the SDK starts any, and passes all on to the user's own."""
+
+    def __init__(self, guard: Guard, own: Any) -> None:
+        self._guard, self._own = guard, own or AgentHooks()
+        for name in set(dir(AgentHooks)) - {"on_llm_end"}:
+            if name.startswith("on_"):
+                setattr(self, name, getattr(self._own, name))
+
+    async def on_llm_end(self, context: Any, agent: Any, response: Any) -> None:
+        asked = [own for own in response.output if own.type == "function_call"]
+        asked = [own for own in asked if _is_guarded(agent, own.name)]
+        calls = [self._guard._of(own.name, own.arguments, own.call_id) for own in asked]
+        await self._guard._channel(Awaiting, None).submit(calls)
+        await self._own.on_llm_end(context, agent, response)
+
+
+def _is_guarded(agent: Any, name: str | None) -> bool:
+    own = (tool for tool in agent.tools if tool.name == name)
+    return any(hasattr(getattr(tool, "on_invoke_tool", None), _MARK) for tool in own)
+
+
+def _decision(state: Any, item: Any) -> tuple[bool | None, str]:
+    """The SDK has no public way to read a decision back from a state."""
+    state, item = state._find_nested_approval_state(item) or (state, item)
+    about = {"tool_name": item.name, "call_id": item.call_id, "existing_pending": item}
+    context = state._context
+    return context.get_approval_status(**about), context.get_rejection_message(**about) or ""

@@ -1,0 +1,1 @@
+"""Adapters for `harness verify`: `harness verify -- python -m agent_boundary.probes NAME [--wrapped]`."""
