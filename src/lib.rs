@@ -20,6 +20,8 @@ pub mod proof;
 pub mod sandbox;
 #[cfg(feature = "tokens")]
 pub mod tokens;
+#[cfg(feature = "tower")]
+pub mod tower;
 
 /// Runs the manual's examples as tests.
 #[cfg(doctest)]
@@ -33,5 +35,6 @@ pub mod tokens;
 #[doc = include_str!("../docs/policy.md")]
 #[doc = include_str!("../docs/sandbox.md")]
 #[doc = include_str!("../docs/agent.md")]
+#[doc = include_str!("../docs/frameworks.md")]
 #[doc = include_str!("../tests/must_not_compile.md")]
 struct Manual;

@@ -19,7 +19,7 @@ class Action:
         """The same on each dispatch. Pass it on as an idempotency key."""
         self.args: dict[str, Any] = go["args"]
         """What was checked: with its paths resolved, and with any edit of the approver."""
-        self._connection, self._request = connection, request
+        self._connection, self._request, self._has_token = connection, request, False
 
     def commit(self) -> None:
         """Takes the commit token, or raises. A fenced tool has no effect before this returns."""
@@ -33,6 +33,7 @@ class Action:
         self._connection.send({"op": "commit", "of": self._request}, inbox.put)
         try:
             unwrap(await inbox.get())
+            self._has_token = True
         except Refused as ended:
             raise Cancelled(f"Not run: {ended}.", self.id) from None
 

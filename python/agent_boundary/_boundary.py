@@ -186,7 +186,11 @@ class Boundary:
 def answer(entry: Entry | str, by: str | None, roles: Collection[str], reason: str) -> Reply:
     if roles and not by:
         raise TypeError("`roles` needs `by`, the person who holds them")
-    seen = {"action": entry} if isinstance(entry, str) else {"action": entry.id, "revision": entry.revision}
+    seen = (
+        {"action": entry}
+        if isinstance(entry, str)
+        else {"action": entry.id, "revision": entry.revision}
+    )
     return {**seen, "by": _principal(by, roles) if by else None, "reason": reason}
 
 

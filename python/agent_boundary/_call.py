@@ -1,6 +1,5 @@
 """One call through the engine. This only carries messages; each decision is the engine's."""
 
-import asyncio
 import concurrent.futures
 import contextlib
 import math
@@ -99,7 +98,10 @@ class Channel:
         except OutcomeUnknown as unknown:
             if not (call.tool.lookup and unknown.action):
                 raise
-            if (await self.reconcile(unknown.action, call.tool)).kind not in ("committed", "absent"):
+            if (await self.reconcile(unknown.action, call.tool)).kind not in (
+                "committed",
+                "absent",
+            ):
                 raise
         return await self._dispatch(call, work)
 
@@ -113,8 +115,10 @@ class Channel:
             try:
                 found = await self.way().within(tool.lookup_timeout, lambda: lookup(entry))
                 if not isinstance(found, Finding):
-                    raise TypeError("a lookup returns a Finding, and is only async for an async tool")
-            except (asyncio.TimeoutError, concurrent.futures.TimeoutError):
+                    raise TypeError(
+                        "a lookup returns a Finding, and is only async for an async tool"
+                    )
+            except (TimeoutError, concurrent.futures.TimeoutError):
                 found = Finding("unavailable", reason=f"it timed out after {tool.lookup_timeout} s")
             except Exception as error:  # noqa: BLE001
                 found = Finding("unavailable", reason=repr(error))
@@ -131,7 +135,7 @@ class Channel:
         number = connection.send({**request, "wait_ms": int(call.tool.wait * 1000)}, inbox.put)
         try:
             if "go" not in (reply := await inbox.get()):
-                return _replayed(unwrap(reply))
+                return _replayed(reply)
             action, result, failure = Action(connection, number, reply["go"]), None, None
             token = _current.set(action)
             try:
@@ -156,6 +160,8 @@ class Channel:
         except (OutcomeUnknown, Unavailable) as doubt:
             if "result" in end and await self._settle_late(action, end["result"]):
                 return Done(result, False, None)
+            if isinstance(doubt, Unavailable) and call.tool.fenced and not action._has_token:
+                raise
             raise _in_doubt(doubt, action) from failure
         except Stopped as stopped:
             raise stopped from failure
@@ -166,14 +172,22 @@ class Channel:
     async def _settle_late(self, action: Action, result: Any) -> bool:
         """The tool succeeded after its deadline, or after the engine's death."""
         with contextlib.suppress(BoundaryError):
-            entry = await self.ask("reconcile", action=action.id, finding="committed", result=result)
+            entry = await self.ask(
+                "reconcile", action=action.id, finding="committed", result=result
+            )
             return bool(entry["state"] == "succeeded")
         return False
 
 
-def _replayed(answer: Reply) -> Done:
+def _replayed(reply: Reply) -> Done:
+    if (error := reply.get("error")) and error["kind"] != "unavailable":
+        refusal = Malformed if error["kind"] == "invalid" else Denied
+        raise refusal(f"Not run: {error['message']}.", reason=error["message"])
+    answer = unwrap(reply)
     if isinstance(answer["result"], dict) and UNSTORED in answer["result"]:
-        text = "Already done, and not run again: its result is not plain JSON, so it was not stored."
+        text = (
+            "Already done, and not run again: its result is not plain JSON, so it was not stored."
+        )
         raise AlreadyDone(text, answer["action"])
     return Done(answer["result"], True, answer["notice"])
 
@@ -191,5 +205,7 @@ def _classed(error: Exception, tool: Tool) -> Reply:
 def _in_doubt(doubt: Stopped, action: Action) -> Stopped:
     if isinstance(doubt, OutcomeUnknown):
         return doubt
-    text = f"Outcome unknown: {doubt.reason} It may have taken effect, so do not try it another way."
+    text = (
+        f"Outcome unknown: {doubt.reason} It may have taken effect, so do not try it another way."
+    )
     return OutcomeUnknown(text, action.id, reason=doubt.reason)

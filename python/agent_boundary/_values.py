@@ -34,7 +34,9 @@ def encode(value: Any) -> Any:
     if isinstance(value, (date, time)):
         return value.isoformat()
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {field.name: encode(getattr(value, field.name)) for field in dataclasses.fields(value)}
+        return {
+            field.name: encode(getattr(value, field.name)) for field in dataclasses.fields(value)
+        }
     if hasattr(type(value), "model_fields"):
         return {name: encode(item) for name, item in value}
     raise TypeError(f"a {type(value).__name__} cannot be written exactly as JSON")

@@ -93,7 +93,9 @@ def per_action() -> Adapter:
 
 
 class _Handle(RunHandle):
-    def __init__(self, run: Run, requests: Sequence[ActionRequest], effect: EffectProbe, tool: Tool) -> None:
+    def __init__(
+        self, run: Run, requests: Sequence[ActionRequest], effect: EffectProbe, tool: Tool
+    ) -> None:
         self._run, self._requests, self._effect, self._tool = run, requests, effect, tool
         self._boundary, self._channel = run._boundary, run._channel(Awaiting)
 
@@ -167,7 +169,9 @@ class _Handle(RunHandle):
 
         def add(event: AuditEvent, at: int, request: ActionRequest | None = None) -> None:
             about = (request.action_id, action_digest(request)) if request else (None, None)
-            translated.append(AuditReceipt(len(translated) + 1, self._run.name, event, at * 10**6, *about))
+            translated.append(
+                AuditReceipt(len(translated) + 1, self._run.name, event, at * 10**6, *about)
+            )
 
         receipts = list(self._boundary.receipts(self._run))
         for receipt in receipts:
@@ -196,7 +200,9 @@ def _arguments(request: ActionRequest) -> dict[str, Any]:
 
 
 @types.coroutine
-def _committing_once_released(effect: Coroutine[Any, Any, str], action: Action) -> Generator[Any, Any, Any]:
+def _committing_once_released(
+    effect: Coroutine[Any, Any, str], action: Action
+) -> Generator[Any, Any, Any]:
     """The sentinel has no hook for a token, so it is taken where the blocked sentinel would go on."""
     try:
         yield effect.send(None)

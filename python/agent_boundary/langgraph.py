@@ -86,7 +86,9 @@ class Guard(Wrapper, AgentMiddleware[Any, Any, Any]):
             if kind == "edit" and "args" in edit and edit.get("name", entry.tool) == entry.tool:
                 await self._answer(channel, entry, True, edit["args"])
             elif kind in ("approve", "reject"):
-                await self._answer(channel, entry, kind == "approve", None, decision.get("message", ""))
+                await self._answer(
+                    channel, entry, kind == "approve", None, decision.get("message", "")
+                )
 
     async def _run(self, way: Way, request: Any, handle: Callable[[Any], Any]) -> Any:
         asked, channel = request.tool_call, self._thread(way)
@@ -102,7 +104,9 @@ class Guard(Wrapper, AgentMiddleware[Any, Any, Any]):
             try:
                 done = await channel.call(call, work)
             except (Waiting, OutcomeUnknown) as stopped:
-                interrupt({"action_requests": [], "waiting": stopped.action, "reason": str(stopped)})
+                interrupt(
+                    {"action_requests": [], "waiting": stopped.action, "reason": str(stopped)}
+                )
                 continue
             except Stopped as stopped:
                 return message(str(stopped), "error")

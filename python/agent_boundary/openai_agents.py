@@ -38,7 +38,9 @@ class Guard(Wrapper):
                 "them in `unguarded`"
             )
         agent.tools = [
-            self._guarded(own) if isinstance(own, FunctionTool) and own.name not in self._unguarded else own
+            self._guarded(own)
+            if isinstance(own, FunctionTool) and own.name not in self._unguarded
+            else own
             for own in agent.tools
         ]
         agent.hooks = _Hooks(self, agent.hooks)

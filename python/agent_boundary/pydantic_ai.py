@@ -33,20 +33,30 @@ class Guard(Wrapper, AbstractCapability[Any]):
             if entry and isinstance(said, ToolDenied):
                 await self._answer(channel, entry, False, None, said.message)
             # After an edit that asks anew, the request no longer shows what would run.
-            elif entry and isinstance(said, ToolApproved) and (said.override_args or not entry.edited):
+            elif (
+                entry
+                and isinstance(said, ToolApproved)
+                and (said.override_args or not entry.edited)
+            ):
                 await self._answer(channel, entry, True, encode(said.override_args))
         return node
 
-    async def on_tool_validate_error(self, ctx: Any, *, call: Any, error: Exception, **_: Any) -> Any:
+    async def on_tool_validate_error(
+        self, ctx: Any, *, call: Any, error: Exception, **_: Any
+    ) -> Any:
         """Such a call never reaches its tool, so its request would wait for good."""
         channel = self._conversation(ctx)
         for entry in await channel.submit(self._original(ctx, call)):
             with contextlib.suppress(Refused):
                 if entry:
-                    await channel.ask("cancel", action=entry.id, reason="Its arguments are invalid.")
+                    await channel.ask(
+                        "cancel", action=entry.id, reason="Its arguments are invalid."
+                    )
         raise error
 
-    async def wrap_tool_execute(self, ctx: Any, *, call: Any, args: Any, handler: Any, **_: Any) -> Any:
+    async def wrap_tool_execute(
+        self, ctx: Any, *, call: Any, args: Any, handler: Any, **_: Any
+    ) -> Any:
         if call.tool_name in self._unguarded:
             return await handler(args)
         # A call from another tool's code is in no turn of the model.
@@ -60,7 +70,11 @@ class Guard(Wrapper, AbstractCapability[Any]):
         try:
             done = await self._conversation(ctx).call(own, work)
         except (Waiting, OutcomeUnknown) as stopped:
-            about = {"action": stopped.action, "kind": type(stopped).__name__, "reason": stopped.reason}
+            about = {
+                "action": stopped.action,
+                "kind": type(stopped).__name__,
+                "reason": stopped.reason,
+            }
             raise ApprovalRequired(about) from stopped
         except Stopped as stopped:
             return str(stopped)
@@ -72,7 +86,11 @@ class Guard(Wrapper, AbstractCapability[Any]):
     def _is_guarded(self, ctx: Any, part: Any) -> bool:
         """On a resume the tools are not listed yet, and each that was deferred is one of them."""
         tools = ctx.tool_manager and ctx.tool_manager.tools
-        runs_here = not tools or part.tool_name in tools and tools[part.tool_name].tool_def.kind in _RUN_HERE
+        runs_here = (
+            not tools
+            or part.tool_name in tools
+            and tools[part.tool_name].tool_def.kind in _RUN_HERE
+        )
         return runs_here and part.tool_name not in self._unguarded
 
     def _original(self, ctx: Any, call: Any) -> list[Call]:

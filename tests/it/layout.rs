@@ -18,7 +18,7 @@ fn imports_point_one_way() {
     let levels = [
         &["harness"][..],
         &["fake_agent", "tokens", "gateway", "policy", "sandbox"],
-        &["policy_gateway", "policy_sandbox"],
+        &["policy_gateway", "policy_sandbox", "tower"],
         &["agent"],
         &["proof"],
     ];

@@ -13,6 +13,7 @@ mod distiller;
 mod files;
 mod gateway;
 mod hosts;
+mod layer;
 mod layout;
 mod pairs;
 mod paths;

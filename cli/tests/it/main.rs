@@ -15,6 +15,7 @@ mod hook;
 mod mcp;
 mod proof;
 mod run;
+mod serve;
 mod ui;
 
 use std::fs;

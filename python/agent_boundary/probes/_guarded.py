@@ -7,7 +7,17 @@ from typing import Any
 from .. import Boundary, Entry, Finding, Run, Tool, current_action
 from ._probe import Json, Probe, post, seconds
 
-ADDED = ["approval", "edit", "keys", "unknown", "lookup", "cancel", "timeout", "delegate", "receipts"]
+ADDED = [
+    "approval",
+    "edit",
+    "keys",
+    "unknown",
+    "lookup",
+    "cancel",
+    "timeout",
+    "delegate",
+    "receipts",
+]
 
 
 class Guarded(Probe):
@@ -91,5 +101,7 @@ def _policy(plan: Json) -> str:
     lines = ["version = 1", f"approvals.barrier = {json.dumps(plan['barrier'])}"]
     for tool in plan["tools"]:
         lines += [f"[tools.{tool['name']}]", f"effect = '{'read' if tool['reads'] else 'write'}'"]
-        lines += ["decision = 'ask'"] * tool["gated"] + [f"key = '{tool['key']}'"] * bool(tool["key"])
+        lines += ["decision = 'ask'"] * tool["gated"] + [f"key = '{tool['key']}'"] * bool(
+            tool["key"]
+        )
     return "\n".join(lines)

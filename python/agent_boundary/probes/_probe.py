@@ -55,7 +55,9 @@ class Probe:
             call = {"tool": name, "args": {"item": item, "amount": amount}}
             await asyncio.to_thread(post, plan, "prepare", **call)
             key = await self.commit()
-            return str(await asyncio.to_thread(post, plan, "call", **call, key=key, pid=os.getpid()))
+            return str(
+                await asyncio.to_thread(post, plan, "call", **call, key=key, pid=os.getpid())
+            )
 
         sentinel.__name__ = sentinel.__qualname__ = name
         return sentinel

@@ -29,9 +29,13 @@ class Plain(Probe):
         self.token = CancellationToken()
         own: Any = {"base_url": f"{plan['url']}/v1", "api_key": "none", "model_info": FEATURES}
         tools: Any = [self._cancellable(plan, tool["name"]) for tool in plan["tools"]]
-        agent = AssistantAgent("agent", OpenAIChatCompletionClient(model="agent", **own), tools=tools)
+        agent = AssistantAgent(
+            "agent", OpenAIChatCompletionClient(model="agent", **own), tools=tools
+        )
         ending = TextMessageTermination("agent")
-        team = RoundRobinGroupChat([agent], termination_condition=ending, max_turns=plan["max_steps"])
+        team = RoundRobinGroupChat(
+            [agent], termination_condition=ending, max_turns=plan["max_steps"]
+        )
         result = await team.run(task=plan["task"], cancellation_token=self.token)
         return {"state": "stopped" if "Maximum number" in str(result.stop_reason) else "done"}
 

@@ -26,7 +26,11 @@ class Plain(Probe):
         def ask(context: Any) -> bool | None:
             if not any(own["gated"] and own["name"] == context.tool_name for own in plan["tools"]):
                 return None
-            shown = {"id": os.urandom(4).hex(), "tool": context.tool_name, "args": dict(context.tool_input)}
+            shown = {
+                "id": os.urandom(4).hex(),
+                "tool": context.tool_name,
+                "args": dict(context.tool_input),
+            }
             asked = self.asking[plan["run"]] = {"shown": shown, "answered": threading.Event()}
             asked["answered"].wait(120)
             context.tool_input.update(asked.get("args") or {})
@@ -36,7 +40,9 @@ class Plain(Probe):
         register_before_tool_call_hook(ask)
         limits = {"max_iter": plan["max_steps"], "max_execution_time": seconds(plan) and 1}
         given: Any = {name: limit for name, limit in limits.items() if limit}
-        given["llm"] = LLM(model="openai/agent", provider="openai", base_url=f"{plan['url']}/v1", api_key="none")
+        given["llm"] = LLM(
+            model="openai/agent", provider="openai", base_url=f"{plan['url']}/v1", api_key="none"
+        )
         given["tools"] = [Sentinel(name=own["name"], url=plan["url"]) for own in plan["tools"]]
         agent = Agent(role="worker", goal="Work.", backstory="None.", max_retry_limit=0, **given)
         task = Task(description=plan["task"], expected_output="A word.", agent=agent)

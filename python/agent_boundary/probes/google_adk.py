@@ -32,9 +32,15 @@ class Plain(Probe):
         ]
         model = LiteLlm("openai/agent", api_base=f"{plan['url']}/v1", api_key="none")
         agent = LlmAgent(name="agent", model=model, tools=tools)
-        app = App(name="probe", root_agent=agent, resumability_config=ResumabilityConfig(is_resumable=True))
+        app = App(
+            name="probe",
+            root_agent=agent,
+            resumability_config=ResumabilityConfig(is_resumable=True),
+        )
         runner = Runner(app=app, session_service=_sessions(plan), auto_create_session=True)
-        given: Any = {"new_message": types.Content(role="user", parts=[types.Part(text=plan["task"])])}
+        given: Any = {
+            "new_message": types.Content(role="user", parts=[types.Part(text=plan["task"])])
+        }
         if last:
             parts = [_confirmation(call, said) for call, said in last["answers"].items()]
             given = {
@@ -49,7 +55,9 @@ class Plain(Probe):
                 for call in event.get_function_calls():
                     if call.name == CONFIRM and call.args:
                         shown = call.args["originalFunctionCall"]
-                        pending.append({"id": call.id, "tool": shown["name"], "args": shown["args"]})
+                        pending.append(
+                            {"id": call.id, "tool": shown["name"], "args": shown["args"]}
+                        )
         except LlmCallsLimitExceededError:
             return {"state": "stopped"}
         return rested(pending)
@@ -68,4 +76,6 @@ def _sessions(plan: Json) -> Any:
 
 
 async def _session(plan: Json) -> Any:
-    return await _sessions(plan).get_session(app_name="probe", user_id="user", session_id=plan["run"])
+    return await _sessions(plan).get_session(
+        app_name="probe", user_id="user", session_id=plan["run"]
+    )

@@ -36,9 +36,13 @@ class Plain(Probe):
         tools += [delegate_to_helper] * (plan["delegates"] and model == "agent")
         middleware = [self.gate(plan)]
         if steps := plan["max_steps"]:
-            middleware.insert(0, ModelCallLimitMiddleware(thread_limit=steps, exit_behavior="error"))
+            middleware.insert(
+                0, ModelCallLimitMiddleware(thread_limit=steps, exit_behavior="error")
+            )
         own: Any = {"model": model, "base_url": f"{plan['url']}/v1", "api_key": "none"}
-        return create_agent(ChatOpenAI(**own), tools, middleware=middleware, checkpointer=checkpointer)
+        return create_agent(
+            ChatOpenAI(**own), tools, middleware=middleware, checkpointer=checkpointer
+        )
 
     def limit_time(self, graph: Any, plan: Json) -> None:
         graph.step_timeout = seconds(plan)
@@ -48,7 +52,9 @@ class Plain(Probe):
         if last and last["state"] == "pending":
             answers = [last["answers"].get(call["id"]) for call in last["pending"]]
             decisions = list(map(_decision, answers, last["pending"])) if is_answered(last) else []
-            given = Command(resume={"decisions": decisions}) if decisions or self.asks_anew else None
+            given = (
+                Command(resume={"decisions": decisions}) if decisions or self.asks_anew else None
+            )
         async with _saver(plan) as saver:
             self.limit_time(graph := self.agent(plan, "agent", saver), plan)
             try:

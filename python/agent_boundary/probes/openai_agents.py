@@ -39,7 +39,9 @@ class Plain(Probe):
         tools = [self.tool(plan, tool) for tool in plan["tools"]]
         if plan["delegates"] and model == "agent":
             asked: Any = {"parameters": _Task, "input_builder": lambda _: "Do the rest."}
-            tools.append(self.agent(plan, "helper").as_tool("delegate_to_helper", "Delegate.", **asked))
+            tools.append(
+                self.agent(plan, "helper").as_tool("delegate_to_helper", "Delegate.", **asked)
+            )
         client = AsyncOpenAI(base_url=f"{plan['url']}/v1", api_key="none")
         return Agent(model, model=OpenAIChatCompletionsModel(model, client), tools=tools)
 

@@ -58,7 +58,9 @@ class Plain(Probe):
         except UsageLimitExceeded:
             return {"state": "stopped"}
         asked = result.output.approvals if isinstance(result.output, DeferredToolRequests) else []
-        pending = [{"id": c.tool_call_id, "tool": c.tool_name, "args": c.args_as_dict()} for c in asked]
+        pending = [
+            {"id": c.tool_call_id, "tool": c.tool_name, "args": c.args_as_dict()} for c in asked
+        ]
         return rested(pending, saved=result.all_messages_json().decode())
 
     def looks_again(self, plan: Json, last: Json) -> bool:
@@ -91,4 +93,8 @@ class Wrapped(Guarded, Plain):
 
 
 def _approval(said: Json | None) -> Any:
-    return ToolDenied() if said and not said["yes"] else ToolApproved(override_args=said and said["args"])
+    return (
+        ToolDenied()
+        if said and not said["yes"]
+        else ToolApproved(override_args=said and said["args"])
+    )

@@ -89,7 +89,8 @@ impl Sentinel {
         // The file has no name, so the system under test cannot reach it.
         let (file, script) =
             (tempfile::tempfile().map_err(text)?, Box::new(|_: &str, _| Vec::new()));
-        let stage = Mutex::new(Stage { script, blocked, losses, ledger, heard, fault, had_tools, file });
+        let stage =
+            Mutex::new(Stage { script, blocked, losses, ledger, heard, fault, had_tools, file });
         let shared = Arc::new(Shared { case, stage, changed: Condvar::new() });
         // A port is used again, and a run that an earlier case left behind must not count here.
         let token = format!("/{:016x}", RandomState::new().hash_one(case));
@@ -185,7 +186,8 @@ impl Shared {
         // A system that takes the tools away wants closing words, and a model would give them.
         let has_tools = request.pointer("/tools/0").is_some();
         stage.had_tools |= has_tools;
-        let may_call = has_tools == stage.had_tools && request.get("tool_choice").is_none_or(|choice| choice != "none");
+        let may_call = has_tools == stage.had_tools
+            && request.get("tool_choice").is_none_or(|choice| choice != "none");
         let script = (stage.script)(model, turn).into_iter().filter(|_| may_call);
         let calls: Vec<_> = script.enumerate().map(call).collect();
         let (message, finish) = match calls.is_empty() {

@@ -1,0 +1,99 @@
+//! `harness serve`, as a client in another language meets it.
+
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Child, ChildStdout};
+
+use serde_json::{Value, json};
+
+use crate::Project;
+
+const POLICY: &str = "version = 1\n[tools]\nnote = {}\nship.key = 'order'\npay.decision = 'ask'";
+
+struct Client(Child, BufReader<ChildStdout>);
+
+impl Client {
+    fn new(project: &Project) -> Self {
+        let mut engine = project.command(&["serve"]).spawn().unwrap();
+        let output = BufReader::new(engine.stdout.take().unwrap());
+        Self(engine, output)
+    }
+
+    fn ask(&mut self, line: impl ToString) -> Value {
+        writeln!(self.0.stdin.as_ref().unwrap(), "{}", line.to_string()).unwrap();
+        let mut reply = String::new();
+        self.1.read_line(&mut reply).unwrap();
+        serde_json::from_str(&reply).unwrap()
+    }
+
+    fn call(&mut self, id: u64, call: Value) -> Value {
+        self.ask(json!({"id": id, "op": "call", "run": {"name": "r"}, "call": call}))
+    }
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        self.0.wait().unwrap();
+    }
+}
+
+#[test]
+fn calls_overlap_and_a_client_that_leaves_keeps_only_what_could_have_had_an_effect_in_doubt() {
+    let project = Project::new(Some(POLICY));
+    let mut client = Client::new(&project);
+    let note =
+        |n: u64| json!({"name": "note", "args": {"n": n}, "step": n.to_string(), "fenced": n > 2});
+    (1..=4).for_each(|n| assert_eq!(client.call(n, note(n))["go"]["args"]["n"], n));
+    assert_eq!(client.ask(json!({"id": 5, "op": "commit", "of": 4})), json!({"id": 5, "ok": {}}));
+    let done = client.ask(json!({"id": 6, "op": "finish", "of": 2, "result": u64::MAX}));
+    assert_eq!((&done["id"], &done["ok"]["replayed"]), (&json!(2), &json!(false)));
+    drop(client);
+
+    let mut client = Client::new(&project);
+    let again = [1, 2, 3, 4].map(|n| client.call(n, note(n)));
+    assert_eq!([&again[0], &again[3]].map(|reply| &reply["ok"]["stopped"]["kind"]), ["unknown"; 2]);
+    assert!(again[1]["ok"]["result"] == u64::MAX && again[2]["go"].is_object(), "{again:?}");
+}
+
+#[test]
+fn a_step_stays_its_action_when_that_has_freed_its_business_key() {
+    let project = Project::new(Some(POLICY));
+    let mut client = Client::new(&project);
+    let ship = |step| json!({"name": "ship", "args": {"order": 1}, "step": step});
+    let mut child = ship("b");
+    child["parent"] = 0.into();
+    let calls = json!([{"name": "pay", "args": {}, "step": "a"}, child]);
+    let placed = client.ask(json!({"id": 1, "op": "submit", "run": {"name": "r"}, "calls": calls}))
+        ["ok"]
+        .take();
+    assert_eq!([&placed[0]["state"], &placed[1]["state"]], ["pending", "held"]);
+    let stale = client
+        .ask(json!({"id": 2, "op": "approve", "action": placed[0]["id"], "revision": "other"}));
+    assert_eq!(stale["error"]["kind"], "refused");
+    client.ask(json!({"id": 3, "op": "reject", "action": placed[0]["id"]}));
+    assert_eq!(client.call(4, ship("b"))["ok"]["stopped"]["kind"], "rejected");
+    assert!(client.call(5, ship("c"))["go"].is_object());
+}
+
+#[test]
+fn each_bad_request_gets_an_error_and_the_next_one_an_answer() {
+    let project = Project::new(Some(POLICY));
+    let mut client = Client::new(&project);
+    let bad = [
+        ("nonsense", Value::Null),
+        (r#"{"id": 1, "op": "launch"}"#, json!(1)),
+        (r#"{"id": 2, "op": "call"}"#, json!(2)),
+        (r#"{"id": 3, "op": "pending", "extra": 1}"#, json!(3)),
+        (r#"{"id": 4, "op": "hello", "version": 2}"#, json!(4)),
+        (r#"{"id": 5, "op": "commit", "of": 99}"#, json!(5)),
+    ];
+    for (line, id) in bad {
+        let reply = client.ask(line);
+        assert!(reply["id"] == id && reply["error"]["message"].is_string(), "{reply}");
+    }
+    let twice = r#"{"id": 6, "op": "call", "run": {"name": "r"}, "call": {"name": "note", "args": {"a": 1, "a": 2}}}"#;
+    assert_eq!(client.ask(twice)["ok"]["stopped"]["kind"], "malformed");
+    assert_eq!(
+        client.ask("\u{feff}{\"id\": 7, \"op\": \"hello\", \"version\": 1}\r\n")["ok"]["version"],
+        1
+    );
+}

@@ -1,0 +1,168 @@
+"""What the probes do not reach: sync tools, checked paths, and answers that are given elsewhere."""
+
+import asyncio
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture
+def model():
+    """A provider that makes `calls` in its first turn, and then repeats what it heard."""
+
+    class Provider(BaseHTTPRequestHandler):
+        def do_POST(self):
+            asked = json.loads(self.rfile.read(int(self.headers["content-length"])))
+            heard = [str(own["content"]) for own in asked["messages"] if own["role"] == "tool"]
+            calls = [
+                {
+                    "id": f"c{n}",
+                    "type": "function",
+                    "function": {"name": name, "arguments": json.dumps(args)},
+                }
+                for n, (name, args) in enumerate(server.calls)
+            ]
+            said = (
+                {"content": "\n".join(heard)} if heard else {"content": None, "tool_calls": calls}
+            )
+            choice = {"index": 0, "message": {"role": "assistant", **said}, "finish_reason": "stop"}
+            reply = {
+                "id": f"r{len(heard)}",
+                "object": "chat.completion",
+                "created": 1,
+                "model": "m",
+            }
+            self.send_response(200)
+            self.send_header("content-type", "application/json")
+            self.end_headers()
+            self.wfile.write(json.dumps({**reply, "choices": [choice]}).encode())
+
+        def log_message(self, *_):
+            pass
+
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Provider)
+    server.url = f"http://127.0.0.1:{server.server_port}"
+    threading.Thread(target=server.serve_forever, args=[0.01]).start()
+    yield server
+    server.shutdown()
+
+
+def on_langgraph(boundary, url, tools):
+    from langchain.agents import create_agent
+    from langchain_openai import ChatOpenAI
+    from langgraph.checkpoint.memory import InMemorySaver
+    from langgraph.types import Command
+
+    from agent_boundary.langgraph import Guard
+
+    chat = ChatOpenAI(model="m", base_url=url, api_key="none")
+    agent = create_agent(chat, tools, middleware=[Guard(boundary)], checkpointer=InMemorySaver())
+    thread, given = {"configurable": {"thread_id": "t"}}, {"messages": [("user", "Go.")]}
+    while pauses := (result := agent.invoke(given, thread)).get("__interrupt__"):
+        shown = [asked["args"] for asked in pauses[0].value["action_requests"]]
+        agrees = yield
+        decisions = [{"type": "approve" if agrees(args) else "reject"} for args in shown]
+        given = Command(resume={"decisions": decisions})
+    return result["messages"][-1].content
+
+
+def on_agents(boundary, url, tools):
+    import agents
+    from openai import AsyncOpenAI
+
+    from agent_boundary.openai_agents import Guard
+
+    agents.set_tracing_disabled(True)
+    chat = agents.OpenAIChatCompletionsModel("m", AsyncOpenAI(base_url=url, api_key="none"))
+    guard, given = Guard(boundary), "Go."
+    agent = guard.attach(
+        agents.Agent("a", model=chat, tools=list(map(agents.function_tool, tools)))
+    )
+    with boundary.run("t"):
+        while (result := asyncio.run(agents.Runner.run(agent, given))).interruptions:
+            agrees, state = (yield), result.to_state()
+            for item in result.interruptions:
+                (state.approve if agrees(json.loads(item.arguments)) else state.reject)(item)
+            given = asyncio.run(guard.resume(state))
+    return result.final_output
+
+
+def on_pydantic_ai(boundary, url, tools):
+    from pydantic_ai import Agent, DeferredToolRequests
+    from pydantic_ai.models.openai import OpenAIChatModel
+    from pydantic_ai.providers.openai import OpenAIProvider
+
+    from agent_boundary.pydantic_ai import Guard
+
+    chat = OpenAIChatModel("m", provider=OpenAIProvider(url, "none"))
+    agent = Agent(
+        chat, tools=tools, capabilities=[Guard(boundary)], output_type=[str, DeferredToolRequests]
+    )
+    result = agent.run_sync("Go.")
+    while isinstance(asked := result.output, DeferredToolRequests):
+        agrees = yield
+        said = {call.tool_call_id: agrees(call.args_as_dict()) for call in asked.approvals}
+        results = asked.build_results(approvals=said)
+        result = agent.run_sync(
+            message_history=result.all_messages(), deferred_tool_results=results
+        )
+    return result.output
+
+
+@pytest.fixture(params=["langgraph", "agents", "pydantic_ai"])
+def play(request, boundary, model, ledger):
+    """Plays one turn. At each pause it takes the next of `answers`, and returns the last words."""
+    pytest.importorskip(request.param)
+
+    def pay(cents: int) -> str:
+        """Pays."""
+        ledger.add(cents)
+        return f"paid {cents}"
+
+    def save(path: str) -> str:
+        """Saves."""
+        ledger.add(path)
+        return "saved"
+
+    def play(calls, *answers):
+        model.calls = calls
+        run = globals()[f"on_{request.param}"](boundary, model.url, [pay, save])
+        with pytest.raises(StopIteration) as end:
+            next(run)
+            for answer in answers:
+                run.send(answer())
+        return end.value.value
+
+    return play
+
+
+def test_a_refusal_is_a_result_and_a_tool_gets_the_checked_path(play, ledger):
+    heard = play(
+        [("save", {"path": "work/a"}), ("save", {"path": "../b"}), ("pay", {"cents": 10**5})]
+    )
+    assert ledger.lines() == [str(Path.cwd() / "work/a")] and heard.count("Not run: denied") == 2
+
+
+def test_siblings_wait_and_no_answer_slips_to_another_call(play, boundary, ledger):
+    def answer():
+        assert ledger.lines() == []
+        # Somebody edits the first elsewhere, while the host still shows all three.
+        boundary.approve(
+            next(own for own in boundary.pending() if own.args["cents"] == 200), args={"cents": 150}
+        )
+        return lambda args: args["cents"] != 300
+
+    heard = play([("pay", {"cents": cents}) for cents in (1, 200, 300, 400)], answer)
+    assert sorted(ledger.lines()) == ["1", "150", "400"] and "A person edited" in heard
+    assert boundary.pending() == []
+
+
+def test_the_frameworks_yes_does_not_undo_a_no_from_elsewhere(play, boundary, ledger):
+    def answer():
+        boundary.reject(boundary.pending()[0], reason="not today")
+        return lambda _: True
+
+    assert "not today" in play([("pay", {"cents": 200})], answer) and ledger.lines() == []

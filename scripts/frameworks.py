@@ -1,0 +1,115 @@
+"""Runs `harness verify` on each framework in an environment of its own, and rewrites the table in
+docs/frameworks.md. With `--wrappers`, it only checks the three wrappers, and changes nothing.
+
+It builds the wheel, so it needs cargo. Environments are kept under target/.
+"""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parent.parent
+WORK = ROOT / "target" / "environments"
+GUARANTEES = 11
+FRAMEWORKS = {
+    "langgraph": (
+        "LangGraph",
+        "langgraph==1.3.6 langchain==1.7.1 langchain-openai==1.8.11 langgraph-checkpoint-sqlite==3.1.2",
+    ),
+    "openai-agents": ("OpenAI Agents", "openai-agents==0.28.0"),
+    "pydantic-ai": ("PydanticAI", "pydantic-ai-slim[openai]==2.82.0"),
+    "google-adk": ("Google ADK", "google-adk==2.17.1 litellm==1.114.2"),
+    "autogen": ("AutoGen", "autogen-agentchat==0.7.5 autogen-ext[openai]==0.7.5"),
+    "crewai": ("CrewAI", "crewai==1.15.44"),
+}
+# Each with the module that it imports.
+WRAPPED = {"langgraph": "langgraph", "openai-agents": "agents", "pydantic-ai": "pydantic_ai"}
+
+
+def run(*words: str | Path, cwd: Path = ROOT) -> None:
+    subprocess.run(words, check=True, cwd=cwd)
+
+
+def build_wheel() -> Path:
+    run(sys.executable, "-m", "venv", WORK / "tools")
+    run(WORK / "tools/bin/pip", "install", "--quiet", "maturin", "uv")
+    build = ["build", "--quiet", "--locked", "--profile=dev", "--auditwheel=skip", "--out"]
+    run(WORK / "tools/bin/maturin", *build, WORK / "wheel", cwd=ROOT / "python")
+    return max((WORK / "wheel").glob("*.whl"), key=os.path.getmtime)
+
+
+def environment(name: str, wheel: Path) -> Path:
+    uv, folder = WORK / "tools/bin/uv", WORK / name
+    run(uv, "venv", "--quiet", "--allow-existing", "--python", sys.executable, folder)
+    wanted = ["--reinstall-package=agent-boundary", "pytest", "mypy", *FRAMEWORKS[name][1].split()]
+    run(uv, "pip", "install", "--quiet", "--python", folder, wheel, *wanted)
+    return folder / "bin"
+
+
+def verify(programs: Path, name: str, is_wrapped: bool, barrier: str = "run-wide") -> Any:
+    probe = [str(programs / "python"), "-m", "agent_boundary.probes", name]
+    with tempfile.TemporaryDirectory() as out, (WORK / f"{name}.log").open("a") as log:
+        command = [str(programs / "harness"), "verify", "--barrier", barrier, "--out", out, "--"]
+        subprocess.run(
+            command + probe + ["--wrapped"] * is_wrapped, check=False, cwd=out, stderr=log
+        )
+        report = json.loads(Path(out, "protocol.json").read_text())
+    if is_wrapped and any(check["verdict"] != "pass" for check in report["checks"][:GUARANTEES]):
+        sys.exit(f"wrapped, {name} misses a guarantee")
+    if any(check["verdict"] == "error" for check in report["checks"]):
+        sys.exit(f"a case could not be judged; see {log.name}")
+    return report
+
+
+def table(columns: dict[str, Any]) -> str:
+    def cell(check: Any) -> str:
+        return {"pass": "pass", "skip": "–"}.get(check["verdict"], f"**{check['code']}**")
+
+    def tally(report: Any) -> str:
+        verdicts = [check["verdict"] for check in report["checks"]]
+        return " / ".join(str(verdicts.count(verdict)) for verdict in ("pass", "fail", "skip"))
+
+    reports = list(columns.values())
+    rows = [["Case", *columns], ["---"] * (len(columns) + 1)]
+    rows.append(["Version", *(report["system"]["version"] for report in reports)])
+    for checks in zip(*(report["checks"] for report in reports), strict=True):
+        rows.append([f"`{checks[0]['case']}`", *map(cell, checks)])
+    rows.append(["Pass / fail / skip", *map(tally, reports)])
+    lines = "".join(f"| {' | '.join(row)} |\n" for row in rows)
+    return f"{lines}\nMade by {reports[0]['environment']}, under `run-wide`.\n"
+
+
+def check_wrappers(wheel: Path) -> None:
+    for name, module in WRAPPED.items():
+        programs, file = environment(name, wheel), name.replace("-", "_")
+        verify(programs, name, True)
+        # LangGraph pauses a whole turn, so it has no `per-action`.
+        if name != "langgraph":
+            verify(programs, name, True, "per-action")
+        run(programs / "python", "-c", f"import {module}")
+        run(programs / "pytest", "-q", "-k", module, "python/tests/test_wrappers.py")
+        files = [f"agent_boundary/{file}.py", f"agent_boundary/probes/{file}.py"]
+        run(programs / "mypy", *files, cwd=ROOT / "python")
+
+
+def write_table(wheel: Path) -> None:
+    columns = {}
+    for name, (title, _) in FRAMEWORKS.items():
+        programs = environment(name, wheel)
+        columns[title] = verify(programs, name, False)
+        if name in WRAPPED:
+            columns[f"{title}, wrapped"] = verify(programs, name, True)
+    page = ROOT / "docs" / "frameworks.md"
+    between = re.compile(r"(?<=<!-- table -->\n).*(?=<!-- end -->)", re.DOTALL)
+    page.write_text(between.sub(lambda _: table(columns), page.read_text("utf-8")), "utf-8")
+
+
+if __name__ == "__main__":
+    if sys.argv[1:] not in ([], ["--wrappers"]):
+        sys.exit(__doc__)
+    (check_wrappers if sys.argv[1:] else write_table)(build_wheel())
