@@ -36,6 +36,9 @@ pub(crate) struct Options {
     /// A head that `--verify` printed earlier
     #[arg(long, requires = "verify")]
     head: Option<Head>,
+    /// An archive to check too. Give each, the oldest first
+    #[arg(long = "archive", value_name = "FILE", requires = "verify")]
+    archives: Vec<std::path::PathBuf>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -48,15 +51,24 @@ enum Decision {
 pub(crate) fn run(options: &Options, common: &Common) -> Result<(), Failure> {
     let (desk, out) = (common.desk()?, &mut io::stdout());
     if options.verify {
+        let archived =
+            options.archives.iter().try_fold(Head::default(), |head, file| head.through(file))?;
+        let start = desk.first_head().wait()?;
+        if !options.archives.is_empty() && archived != start {
+            return Err(Failure::Refused(format!(
+                "the archives end at {archived}, and the journal goes on from {start}"
+            )));
+        }
         let head = desk.verify(options.head.clone()).wait()?;
+        let checked = head.receipts() - start.receipts() + archived.receipts();
         return Ok(match common.json {
             true => {
-                writeln!(out, "{}", json!({"receipts": head.receipts(), "head": head.to_string()}))
+                writeln!(out, "{}", json!({"receipts": checked, "head": head.to_string()}))
             }
             false => writeln!(
                 out,
-                "All {} receipts hold. Keep this head elsewhere:\n{head}",
-                head.receipts()
+                "All {checked} receipts hold{}. Keep this head elsewhere:\n{head}",
+                if archived == start { "" } else { " that are not archived" }
             ),
         }?);
     }

@@ -16,6 +16,7 @@ mod notify;
 mod output;
 mod places;
 mod proof;
+mod retention;
 mod run;
 mod serve;
 mod server;
@@ -112,6 +113,8 @@ enum Command {
     Ui(ui::Options),
     /// Show the receipts, or verify their chain
     Log(log::Options),
+    #[command(flatten)]
+    Retention(retention::Command),
     /// Show the policy and the journal in use, and when each hook last fired
     Doctor,
     /// Print the JSON Schema of harness.toml, for an editor
@@ -236,6 +239,7 @@ fn run(Cli { command, common }: Cli) -> Result<u8, Failure> {
         Command::Grants(options) => grants::run(&options, &common)?,
         Command::Ui(options) => ui::run(&options, &common)?,
         Command::Log(options) => log::run(&options, &common)?,
+        Command::Retention(command) => retention::run(&command, &common)?,
         Command::Doctor => return doctor::run(&common).map(status),
         Command::Init(options) => init::run(&options, &common)?,
         Command::Schema => writeln!(io::stdout(), "{:#}", Policy::json_schema())?,

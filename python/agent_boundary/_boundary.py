@@ -112,8 +112,10 @@ class Boundary:
                     bound = signature.join(revive(named, action.args), omitted)
                     return function(*bound.args, **bound.kwargs)
 
-                channel = (self._entered() or self._default)._channel(way)
-                return (await channel.call(Call(own_name, named, tool or Tool()), work)).result
+                run = self._entered()
+                # Outside a run, equal calls come from unrelated work, and are no loop.
+                call = Call(own_name, named, tool or Tool(), may_repeat=not run)
+                return (await (run or self._default)._channel(way).call(call, work)).result
 
             def blocking(*args: Any, **kwargs: Any) -> Any:
                 return finish(through(Blocking, args, kwargs))

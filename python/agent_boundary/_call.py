@@ -18,6 +18,7 @@ from ._errors import (
     OutcomeUnknown,
     Stopped,
     Unavailable,
+    Waiting,
     unwrap,
 )
 from ._records import Entry, Finding, record
@@ -34,6 +35,7 @@ class Call:
     tool: Tool
     step: str | None = None
     parent: int | None = None
+    may_repeat: bool = False
     stored: Callable[[Any], Any] = storable
     """What is recorded of its result, for a replay."""
     pauses: tuple[type[Exception], ...] = ()
@@ -57,7 +59,12 @@ class Call:
                 spec["facts"] = encode(dict(self.tool.facts(args)))
         except Exception as error:
             raise Denied(f"Not run: its key or its facts failed: {error!r}.") from error
-        self._spec = {**spec, "step": self.step, "parent": self.parent}
+        self._spec = {
+            **spec,
+            "step": self.step,
+            "parent": self.parent,
+            "may_repeat": self.may_repeat,
+        }
         return self._spec
 
 
@@ -98,10 +105,9 @@ class Channel:
         except OutcomeUnknown as unknown:
             if not (call.tool.lookup and unknown.action):
                 raise
-            if (await self.reconcile(unknown.action, call.tool)).kind not in (
-                "committed",
-                "absent",
-            ):
+            found = await self.reconcile(unknown.action, call.tool)
+            if found.kind not in ("committed", "absent"):
+                unknown.args = (f"{unknown} Its lookup: {found.kind}. {found.reason}",)
                 raise
         return await self._dispatch(call, work)
 
@@ -143,7 +149,7 @@ class Channel:
                 end = {"result": call.stored(result)}
             except Interrupted:
                 end = {}
-            except call.pauses:
+            except (Waiting, *call.pauses):
                 raise
             except Exception as error:  # noqa: BLE001
                 failure, end = error, _classed(error, call.tool)

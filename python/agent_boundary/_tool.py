@@ -12,10 +12,20 @@ _LOST = re.compile("Timeout|Connection|Disconnected|BrokenPipe|ReadError|WriteEr
 
 def looks_lost(error: BaseException) -> bool:
     """Goes by names, since the HTTP libraries share no base class for a reply that never came."""
-    cause = getattr(error, "reason", None)
-    error = cause if isinstance(cause, BaseException) else error
-    is_lost = any(_LOST.search(kind.__name__) for kind in type(error).__mro__)
-    return is_lost and not isinstance(error, ConnectionRefusedError)
+    causes, seen = [error], set()
+    while causes:
+        if not isinstance(own := causes.pop(), BaseException) or id(own) in seen:
+            continue
+        seen.add(id(own))
+        if isinstance(own, ConnectionRefusedError):
+            continue
+        # urllib keeps its cause in `reason`, and a task group in `exceptions`.
+        group = getattr(own, "exceptions", ())
+        causes += [own.__cause__, own.__context__, getattr(own, "reason", None)]  # type: ignore[list-item]
+        causes += group if isinstance(group, tuple) else ()
+        if any(_LOST.search(kind.__name__) for kind in type(own).__mro__):
+            return True
+    return False
 
 
 @dataclass(frozen=True, kw_only=True)

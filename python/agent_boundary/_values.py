@@ -1,5 +1,6 @@
 """Python values as the JSON that the rules see, and back. Nothing is rounded or dropped."""
 
+import copy
 import dataclasses
 import inspect
 import json
@@ -43,21 +44,29 @@ def encode(value: Any) -> Any:
 
 
 def revive(original: Any, checked: Any) -> Any:
-    """The checked value, in the type of the original. A container is never the caller's own."""
+    """The checked value, in the type of the original. A container is never the caller's own, and
+    no constructor or validator runs, since it could change what was checked."""
     if isinstance(original, dict) and isinstance(checked, dict):
-        return {key: revive(original.get(key), item) for key, item in checked.items()}
+        revived = copy.copy(original)
+        revived.clear()
+        for key, item in checked.items():
+            revived[key] = revive(original.get(key), item)
+        return revived
     if isinstance(original, (list, tuple)) and isinstance(checked, list):
         like = [*original, *list(original[-1:] or [None]) * (len(checked) - len(original))]
         items = [revive(*pair) for pair in zip(like, checked, strict=False)]
         return getattr(original, "_make", tuple)(items) if isinstance(original, tuple) else items
     if dataclasses.is_dataclass(original) and not isinstance(original, type):
-        own = {f.name: getattr(original, f.name) for f in dataclasses.fields(original) if f.init}
-        return type(original)(**{name: revive(own[name], checked[name]) for name in own})
+        own = copy.copy(original)
+        for name in (field.name for field in dataclasses.fields(original)):
+            object.__setattr__(own, name, revive(getattr(original, name), checked[name]))
+        return own
     if hasattr(type(original), "model_fields"):
-        revived = revive(dict(original), checked)
-        if checked == encode(original):
-            return type(original).model_construct(original.model_fields_set, **revived)
-        return type(original).model_validate(revived)
+        model = copy.copy(original)
+        for name, item in original:
+            holder = vars(model) if name in vars(model) else model.model_extra
+            holder[name] = revive(item, checked[name])
+        return model
     if isinstance(original, (Enum, Decimal, PurePath, UUID, date, time)) and checked is not None:
         if checked == encode(original):
             return original
@@ -109,6 +118,6 @@ class Signature:
         if extra and not self._extra:
             raise TypeError(f"the function takes no {sorted(extra)}")
         arguments = {**({self._extra: extra} if self._extra else {}), **own, **omitted}
-        bound = inspect.BoundArguments(self._signature, arguments)  # type: ignore[arg-type]
+        bound = inspect.BoundArguments(self._signature, arguments)
         bound.apply_defaults()
         return bound

@@ -7,7 +7,7 @@ from typing import Any
 
 from ._boundary import Boundary, answer
 from ._call import Call, Channel, Done
-from ._errors import BoundaryError, Refused
+from ._errors import BoundaryError, Refused, Stopped
 from ._records import Entry
 from ._tool import Tool
 from ._ways import Way
@@ -46,10 +46,44 @@ class Wrapper:
         """An answer that is refused changes nothing, so the call pauses again or says why not."""
         request = answer(entry, *self._approver, reason)
         with contextlib.suppress(Refused):
+            if is_yes and entry.state == "pending":
+                await channel.ask("approve", **request, args=args)
+        if is_yes and args is not None:
+            # Whoever edits a call has not agreed to the original.
+            is_yes = (await channel.ask("find", action=entry.id))["args"] == args
+            request["reason"] = "the edit could not be applied, so the call was not run"
+        with contextlib.suppress(Refused):
             if not is_yes:
                 await channel.ask("reject", **request)
-            elif entry.state == "pending":
-                await channel.ask("approve", **request, args=args)
+
+    async def _misfit(self, channel: Channel, call: Call, schema: Any) -> str | None:
+        """A framework would turn "7" into 7 after the rules had seen it, so that is refused."""
+        try:
+            asked = await channel.ask("validate", call=call.spec(), schema=_lenient(schema))
+        except Stopped as stopped:
+            return str(stopped)
+        if asked["mistakes"]:
+            await self._withdraw(channel, [call])
+        return asked["mistakes"] and f"Not run: {asked['mistakes']}."  # type: ignore[no-any-return]
+
+    async def _withdraw(self, channel: Channel, calls: list[Call]) -> None:
+        """For calls that will never reach their tool, and would hold the run for good."""
+        for entry in filter(None, await channel.submit(calls)):
+            with contextlib.suppress(Refused):
+                await channel.ask("cancel", action=entry.id, reason="Its arguments are invalid.")
+
+
+def _lenient(schema: Any) -> Any:
+    """Which arguments must be there is the framework's own business."""
+    if isinstance(schema, list):
+        return list(map(_lenient, schema))
+    if not isinstance(schema, dict):
+        return schema
+    return {
+        key: _lenient(part)
+        for key, part in schema.items()
+        if key not in ("required", "additionalProperties") or isinstance(part, dict)
+    }
 
 
 def noted(done: Done, content: Any) -> Any:

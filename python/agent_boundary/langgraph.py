@@ -6,6 +6,7 @@ from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware
 from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.config import get_config
 from langgraph.errors import GraphBubbleUp
 from langgraph.func import task
@@ -20,6 +21,10 @@ from ._ways import Awaiting, Blocking, Way, finish
 from ._wrapping import Wrapper, noted
 
 _DECISIONS = ["approve", "edit", "reject"]
+_HOW = (
+    'Resume with {"decisions": […]}, one for each request: {"type": "approve"}, {"type": "reject"} '
+    'or {"type": "edit", "edited_action": {"args": {…}}}. Anything else decides nothing.'
+)
 
 
 class _Failed(Exception):
@@ -64,7 +69,7 @@ class Guard(Wrapper, AgentMiddleware[Any, Any, Any]):
             waiting = [asdict(entry) for entry in entries if entry and entry.state == "pending"]
             # A resumed node starts over. As a task's result, the list is still the one that was
             # shown, whoever has answered since, so no decision can slip to another call.
-            remembered: Any = task(lambda shown: shown, name="agent_boundary")(waiting)
+            remembered: Any = task(_shown)(waiting)
             shown = remembered.result() if way is Blocking else await remembered
             if not shown:
                 return
@@ -76,19 +81,23 @@ class Guard(Wrapper, AgentMiddleware[Any, Any, Any]):
             for entry in shown
         ]
         configs = [{"action_name": entry.tool, "allowed_decisions": _DECISIONS} for entry in shown]
-        resumed = interrupt({"action_requests": requests, "review_configs": configs})
+        resumed = interrupt({"action_requests": requests, "review_configs": configs, "how": _HOW})
         decisions = resumed.get("decisions", []) if isinstance(resumed, dict) else []
         # Raising would not help: LangGraph keeps a resume value, and would give it again for good.
-        if len(decisions) != len(shown):
+        if not isinstance(decisions, list) or len(decisions) != len(shown):
             return
         for entry, decision in zip(shown, decisions, strict=True):
-            kind, edit = decision.get("type"), decision.get("edited_action") or {}
-            if kind == "edit" and "args" in edit and edit.get("name", entry.tool) == entry.tool:
-                await self._answer(channel, entry, True, edit["args"])
-            elif kind in ("approve", "reject"):
-                await self._answer(
-                    channel, entry, kind == "approve", None, decision.get("message", "")
-                )
+            match decision:
+                case {"type": "approve"}:
+                    await self._answer(channel, entry, True)
+                case {"type": "reject"}:
+                    await self._answer(
+                        channel, entry, False, None, str(decision.get("message", ""))
+                    )
+                case {"type": "edit", "edited_action": {"args": dict(args), **edit}}:
+                    await self._answer(
+                        channel, entry, edit.get("name", entry.tool) == entry.tool, args
+                    )
 
     async def _run(self, way: Way, request: Any, handle: Callable[[Any], Any]) -> Any:
         asked, channel = request.tool_call, self._thread(way)
@@ -100,6 +109,9 @@ class Guard(Wrapper, AgentMiddleware[Any, Any, Any]):
         def message(content: Any, status: str) -> ToolMessage:
             return ToolMessage(content, tool_call_id=asked["id"], name=asked["name"], status=status)
 
+        schema = request.tool and convert_to_openai_tool(request.tool)["function"].get("parameters")
+        if schema and (misfit := await self._misfit(channel, call, schema)):
+            return message(misfit, "error")
         while True:
             try:
                 done = await channel.call(call, work)
@@ -127,6 +139,10 @@ class Guard(Wrapper, AgentMiddleware[Any, Any, Any]):
         call.stored = lambda result: storable(getattr(result, "content", result))
         call.pauses = (GraphBubbleUp,)
         return call
+
+
+def _shown(entries: list[Any]) -> Any:
+    return entries
 
 
 def _last_turn(state: Any) -> AIMessage:

@@ -1,7 +1,10 @@
 """For the OpenAI Agents SDK: `Guard(boundary).attach(agent)`, and `guard.resume(state)`."""
 
 import copy
+import hashlib
 import json
+import uuid
+import warnings
 from typing import Any, TypeVar
 
 from agents import Agent, AgentHooks, FunctionTool, RunState
@@ -12,7 +15,7 @@ from agents.tool import (
 
 from ._action import Action
 from ._call import Call
-from ._errors import BoundaryError, Stopped
+from ._errors import BoundaryError, Pending, Stopped
 from ._ways import Awaiting
 from ._wrapping import Wrapper, noted
 
@@ -26,28 +29,33 @@ class Guard(Wrapper):
     """Pauses with the SDK's interruptions. Run it inside `with boundary.run(NAME):`."""
 
     def attach(self, agent: Agent[Any]) -> Agent[Any]:
-        """Guards this agent in place, and each that it hands off to. Returns it."""
-        if isinstance(agent.hooks, _Hooks):
-            return agent
-        beyond = [own.name for own in agent.tools if not isinstance(own, FunctionTool)]
+        """Guards this agent in place, and each that it hands off to or uses as a tool."""
+        agents, seen = [agent], set()
+        while agents:
+            if id(own := agents.pop()) not in seen:
+                seen.add(id(own))
+                own.tools = [
+                    self._guarded(tool) if self._lacks(tool) else tool for tool in own.tools
+                ]
+                own.hooks = own.hooks if isinstance(own.hooks, _Hooks) else _Hooks(self, own.hooks)
+                self._check(own)
+                agents += [other for other in own.handoffs if isinstance(other, Agent)]
+                agents += filter(None, map(_sub_agent, own.tools))
+        return agent
+
+    def _lacks(self, tool: Any) -> bool:
+        is_exempt = tool.name in self._unguarded or _sub_agent(tool)
+        return isinstance(tool, FunctionTool) and not is_exempt and not _is_marked(tool)
+
+    def _check(self, agent: Any) -> None:
+        beyond = [own.name for own in agent.tools if not _is_marked(own) and not _sub_agent(own)]
         beyond += [server.name for server in agent.mcp_servers]
         beyond += [own.agent_name for own in agent.handoffs if not isinstance(own, Agent)]
         if unnamed := sorted(set(beyond) - self._unguarded):
             raise BoundaryError(
-                f"{unnamed} cannot be guarded from here; guard them where they run, and list "
-                "them in `unguarded`"
+                f"{unnamed} would run unguarded. `attach` again after adding a tool; guard any "
+                "other kind where it runs, and list it in `unguarded`"
             )
-        agent.tools = [
-            self._guarded(own)
-            if isinstance(own, FunctionTool) and own.name not in self._unguarded
-            else own
-            for own in agent.tools
-        ]
-        agent.hooks = _Hooks(self, agent.hooks)
-        for other in agent.handoffs:
-            if isinstance(other, Agent):
-                self.attach(other)
-        return agent
 
     async def resume(self, state: State) -> State:
         """Records the state's approvals and rejections, and gives it those made elsewhere."""
@@ -65,7 +73,7 @@ class Guard(Wrapper):
                 state.approve(item)
         return state
 
-    def _guarded(self, original: FunctionTool) -> FunctionTool:
+    def _guarded(self, original: Any) -> Any:
         # The SDK would turn an error into a result before the journal could tell them apart.
         raising = set_function_tool_failure_error_function(copy.copy(original), None)
         if original.needs_approval:
@@ -81,9 +89,14 @@ class Guard(Wrapper):
                 return raising.on_invoke_tool(context, json.dumps(action.args))
 
             call = self._of(original.name, written, context.tool_call_id)
+            channel = self._channel(Awaiting, None)
+            if misfit := await self._misfit(channel, call, original.params_json_schema):
+                return misfit
             try:
-                done = await self._channel(Awaiting, None).call(call, work)
+                done = await channel.call(call, work)
             except Stopped as stopped:
+                if isinstance(stopped, Pending) and not call.tool.wait:
+                    warnings.warn(f"{stopped} Did the state pass `guard.resume`?", stacklevel=1)
                 return str(stopped)
             except Exception as error:
                 text = await maybe_invoke_function_tool_failure_error_function(
@@ -117,16 +130,33 @@ class _Hooks(AgentHooks[Any]):
                 setattr(self, name, getattr(self._own, name))
 
     async def on_llm_end(self, context: Any, agent: Any, response: Any) -> None:
+        self._guard._check(agent)
         asked = [own for own in response.output if own.type == "function_call"]
         asked = [own for own in asked if _is_guarded(agent, own.name)]
-        calls = [self._guard._of(own.name, own.arguments, own.call_id) for own in asked]
-        await self._guard._channel(Awaiting, None).submit(calls)
+        channel, is_new = self._guard._channel(Awaiting, None), False
+        while not is_new:
+            calls, is_new = (
+                [self._guard._of(own.name, own.arguments, own.call_id) for own in asked],
+                True,
+            )
+            for own, call, entry in zip(asked, calls, await channel.submit(calls), strict=True):
+                # The model has only just made this call, so its provider has used the id before.
+                step = hashlib.sha256(str(call.step).encode()).hexdigest()
+                if entry and entry.state in ("succeeded", "errored") and entry.key.endswith(step):
+                    own.call_id, is_new = f"call_{uuid.uuid4().hex}", False
         await self._own.on_llm_end(context, agent, response)
 
 
 def _is_guarded(agent: Any, name: str | None) -> bool:
-    own = (tool for tool in agent.tools if tool.name == name)
-    return any(hasattr(getattr(tool, "on_invoke_tool", None), _MARK) for tool in own)
+    return any(_is_marked(tool) for tool in agent.tools if tool.name == name)
+
+
+def _is_marked(tool: Any) -> bool:
+    return hasattr(getattr(tool, "on_invoke_tool", None), _MARK)
+
+
+def _sub_agent(tool: Any) -> Any:
+    return getattr(tool, "_agent_instance", None)
 
 
 def _decision(state: Any, item: Any) -> tuple[bool | None, str]:

@@ -1,6 +1,5 @@
 """For PydanticAI: `Agent(model, capabilities=[Guard(boundary)], output_type=[str, DeferredToolRequests])`."""
 
-import contextlib
 from typing import Any
 
 from pydantic_ai import ApprovalRequired, CallDeferred, CallToolsNode, ToolApproved, ToolDenied
@@ -9,7 +8,7 @@ from pydantic_ai.messages import ModelResponse
 
 from ._action import Action
 from ._call import Call, Channel
-from ._errors import OutcomeUnknown, Refused, Stopped, Waiting
+from ._errors import OutcomeUnknown, Stopped, Waiting
 from ._values import encode
 from ._ways import Awaiting
 from ._wrapping import Wrapper, noted
@@ -44,14 +43,7 @@ class Guard(Wrapper, AbstractCapability[Any]):
     async def on_tool_validate_error(
         self, ctx: Any, *, call: Any, error: Exception, **_: Any
     ) -> Any:
-        """Such a call never reaches its tool, so its request would wait for good."""
-        channel = self._conversation(ctx)
-        for entry in await channel.submit(self._original(ctx, call)):
-            with contextlib.suppress(Refused):
-                if entry:
-                    await channel.ask(
-                        "cancel", action=entry.id, reason="Its arguments are invalid."
-                    )
+        await self._withdraw(self._conversation(ctx), self._original(ctx, call))
         raise error
 
     async def wrap_tool_execute(
@@ -61,6 +53,10 @@ class Guard(Wrapper, AbstractCapability[Any]):
             return await handler(args)
         # A call from another tool's code is in no turn of the model.
         [own] = self._original(ctx, call) or [self._of(call, None)]
+
+        schema = ctx.tool_manager.tools[call.tool_name].tool_def.parameters_json_schema
+        if misfit := await self._misfit(self._conversation(ctx), own, schema):
+            return misfit
 
         async def work(action: Action) -> Any:
             validator = ctx.tool_manager.tools[call.tool_name].args_validator

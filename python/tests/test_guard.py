@@ -216,3 +216,30 @@ def test_work_that_would_run_later_is_refused(boundary, ledger):
     pytest.raises(TypeError, boundary.guard, later)
     pytest.raises(TypeError, boundary.guard()(lambda: later()))
     assert ledger.lines() == []
+
+
+def test_no_constructor_runs_after_the_check_and_equal_calls_outside_a_run_are_no_loop(boundary):
+    @dataclasses.dataclass
+    class Price:
+        cents: int
+
+        def __post_init__(self):
+            self.cents *= 100
+
+    charge = boundary.guard(name="charge")(lambda price: price.cents)
+    assert [charge(Price(5)) for _ in range(9)] == [500] * 9
+    with boundary.run("run"), pytest.raises(ab.Denied, match="loops.repeat"):
+        for _ in range(9):
+            charge(Price(5))
+
+
+def test_a_timeout_behind_another_error_is_unknown_and_an_inner_ask_keeps_the_key(boundary, ledger):
+    def wrapped():
+        raise RuntimeError from TimeoutError()
+
+    pytest.raises(ab.OutcomeUnknown, boundary.guard()(wrapped))
+    pay = boundary.guard(name="pay")(lambda cents: ledger.add(cents))
+    ship = boundary.guard(Tool(fenced=True), name="ship")(lambda order: pay(200))
+    boundary.approve(pytest.raises(ab.Pending, ship, 1).value.action)
+    ship(1)
+    assert ledger.lines() == ["200"]

@@ -146,6 +146,69 @@ def test_a_refusal_is_a_result_and_a_tool_gets_the_checked_path(play, ledger):
     assert ledger.lines() == [str(Path.cwd() / "work/a")] and heard.count("Not run: denied") == 2
 
 
+def test_a_value_that_the_framework_would_convert_is_refused(play, boundary, ledger):
+    policy = Path("harness.toml")
+    policy.write_text(policy.read_text().replace("> 10000", "== 7").replace("> 100", "== 8"))
+    assert "is not of type" in play([("pay", {"cents": "7"}), ("pay", {"cents": 1})])
+    assert ledger.lines() == ["1"]
+
+
+def test_agents_that_gain_a_tool_or_reuse_an_id_stay_guarded(boundary, model, ledger):
+    agents = pytest.importorskip("agents")
+    from openai import AsyncOpenAI
+
+    from agent_boundary import BoundaryError
+    from agent_boundary.openai_agents import Guard
+
+    @agents.function_tool
+    def pay(cents: int) -> None:
+        ledger.add(cents)
+
+    chat = agents.OpenAIChatCompletionsModel("m", AsyncOpenAI(base_url=model.url, api_key="none"))
+    agents.set_tracing_disabled(True)
+    guard, model.calls = Guard(boundary), [("pay", {"cents": 5}), ("pay", {"cents": 10**5})]
+    agent = guard.attach(agents.Agent("a", model=chat)).clone(tools=[pay])
+    with boundary.run("t"):
+        pytest.raises(BoundaryError, asyncio.run, agents.Runner.run(agent, "Go."))
+        for _ in range(2):
+            asyncio.run(agents.Runner.run(guard.attach(agent), "Go."))
+    assert ledger.lines() == ["5", "5"]
+
+
+def test_a_langgraph_of_ones_own_pauses_too_and_a_late_edit_stops_the_call(boundary, ledger):
+    pytest.importorskip("langgraph")
+    from langchain_core.messages import AIMessage
+    from langgraph.checkpoint.memory import InMemorySaver
+    from langgraph.graph import START, MessagesState, StateGraph
+    from langgraph.prebuilt import ToolNode
+    from langgraph.types import Command
+
+    from agent_boundary.langgraph import Guard
+
+    def pay(cents: int) -> None:
+        """Pays."""
+        ledger.add(cents)
+
+    guard, thread = Guard(boundary), {"configurable": {"thread_id": "t"}}
+    nodes = [
+        ("guard", guard.after_model),
+        ("tools", ToolNode([pay], wrap_tool_call=guard.wrap_tool_call)),
+    ]
+    graph = (
+        StateGraph(MessagesState)
+        .add_sequence(nodes)
+        .add_edge(START, "guard")
+        .compile(InMemorySaver())
+    )
+    calls = [{"id": str(n), "name": "pay", "args": {"cents": n}} for n in (200, 300)]
+    graph.invoke({"messages": [AIMessage("", tool_calls=calls)]}, thread)
+    assert graph.invoke(Command(resume={"decisions": ["approve", 1]}), thread)["__interrupt__"]
+    boundary.approve(next(own for own in boundary.pending() if own.args["cents"] == 300))
+    edit = {"type": "edit", "edited_action": {"args": {"cents": 5}}}
+    graph.invoke(Command(resume={"decisions": [{"type": "approve"}, edit]}), thread)
+    assert ledger.lines() == ["200"]
+
+
 def test_siblings_wait_and_no_answer_slips_to_another_call(play, boundary, ledger):
     def answer():
         assert ledger.lines() == []

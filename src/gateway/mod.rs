@@ -18,6 +18,7 @@ mod receipts;
 mod reconcile;
 mod reply;
 mod request;
+mod retention;
 mod run;
 pub(crate) mod spans;
 mod status;

@@ -1,5 +1,6 @@
 //! The hash chain of all that was asked, decided and done: reading it and verifying it.
 
+use std::collections::HashMap;
 use std::fmt;
 use std::str::FromStr;
 
@@ -13,6 +14,11 @@ use crate::harness::json;
 
 /// How many receipts are read in one transaction.
 const PAGE: usize = 256;
+
+/// The earlier receipts of its run have lost their bodies.
+pub(super) const ERASED: &str = "erased";
+/// The receipts up to the head in its `rule` are in a file.
+pub(super) const ARCHIVED: &str = "archived";
 
 /// One event. `docs/lifecycle.md` lists their names.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -95,21 +101,48 @@ impl Gateway {
     pub fn verify(&self, saved: Option<Head>) -> Reply<Head> {
         let gateway = self.clone();
         Reply::new(async move {
-            let (saved, mut head) = (saved.unwrap_or_default(), Head::default());
+            let (saved, start) = (saved.unwrap_or_default(), gateway.first_head().await?);
+            if (1..start.seq).contains(&saved.seq) {
+                return Err(Error::new(
+                    ErrorKind::Invalid,
+                    format!(
+                        "receipts up to {} are in an archive, and that head with them",
+                        start.seq
+                    ),
+                ));
+            }
+            let rewritten = |head: &Head| match head.seq == saved.seq && *head != saved {
+                true => Err(Error::damaged(format!("receipts up to {} were rewritten", head.seq))),
+                false => Ok(()),
+            };
+            rewritten(&start)?;
+            // What is gone must be owned up to by a later receipt.
+            let (mut head, mut is_anchored, mut blanks) =
+                (start.clone(), start.seq == 0, HashMap::new());
             loop {
                 let page = gateway.page(None, head.seq).await?;
                 if page.is_empty() {
                     break;
                 }
                 for row in page {
-                    head = follow(&head, row)?;
-                    if head.seq == saved.seq && head != saved {
-                        return Err(Error::damaged(format!(
-                            "receipts up to {} were rewritten",
-                            head.seq
-                        )));
+                    let header;
+                    (head, header) = follow(&head, &row)?;
+                    rewritten(&head)?;
+                    is_anchored |=
+                        header.event == ARCHIVED && header.rule == Some(start.to_string());
+                    if header.event == ERASED {
+                        blanks.remove(&row.run);
+                    }
+                    if row.body.is_none() {
+                        blanks.entry(row.run).or_insert(row.seq);
                     }
                 }
+            }
+            if let Some(seq) = blanks.into_values().min() {
+                return Err(Error::damaged(format!("receipt {seq} was edited")));
+            }
+            if !is_anchored {
+                return Err(Error::damaged(format!("receipts up to {} were removed", start.seq)));
             }
             if head.seq < saved.seq {
                 let (found, had) = (head.seq, saved.seq);
@@ -121,7 +154,14 @@ impl Gateway {
         })
     }
 
-    fn page(&self, run: Option<&str>, after: u64) -> Reply<Vec<ReceiptRow>> {
+    /// Where the journal's own part of the chain starts: at nothing, or at the end of its last archive.
+    pub fn first_head(&self) -> Reply<Head> {
+        self.journal.transact(Care::Lazy, |tx| {
+            tx.mark(ARCHIVED, "")?.map_or(Ok(Head::default()), |head| head.parse())
+        })
+    }
+
+    pub(super) fn page(&self, run: Option<&str>, after: u64) -> Reply<Vec<ReceiptRow>> {
         let run = run.map(String::from);
         self.journal.transact(Care::Lazy, move |tx| tx.receipts(run.as_deref(), after, PAGE))
     }
@@ -168,7 +208,7 @@ pub(super) fn chained(previous: &str, header: &str) -> String {
     digest::sha256(format!("{previous}\n{header}"))
 }
 
-fn follow(head: &Head, row: ReceiptRow) -> Result<Head, Error> {
+pub(super) fn follow(head: &Head, row: &ReceiptRow) -> Result<(Head, Header), Error> {
     let seq = head.seq + 1;
     let broken = |how| Error::damaged(format!("receipt {seq} {how}"));
     if row.seq != seq {
@@ -178,11 +218,11 @@ fn follow(head: &Head, row: ReceiptRow) -> Result<Head, Error> {
     if header.seq != seq {
         return Err(broken("was moved or replaced"));
     }
-    let body_holds = row.body.is_some_and(|body| digest::sha256(body) == header.body);
+    let body_holds = row.body.as_ref().is_none_or(|body| digest::sha256(body) == header.body);
     if !body_holds || header.run != row.run || row.hash != chained(&head.hash, &row.header) {
         return Err(broken("was edited"));
     }
-    Ok(Head { seq, hash: row.hash })
+    Ok((Head { seq, hash: row.hash.clone() }, header))
 }
 
 fn read(row: &ReceiptRow) -> Result<Receipt, Error> {

@@ -14,6 +14,7 @@ pub struct Request {
     /// In place of its turn and position.
     pub(super) place: Option<Key>,
     pub(super) fenced: bool,
+    pub(super) may_repeat: bool,
     pub(super) timeout: Option<Duration>,
     pub(super) parent: Option<usize>,
     pub(super) trail: Option<Trail>,
@@ -27,6 +28,7 @@ impl Request {
             key: None,
             place: None,
             fenced: false,
+            may_repeat: false,
             timeout: None,
             parent: None,
             trail: None,
@@ -64,6 +66,12 @@ impl Request {
     #[must_use]
     pub fn fenced(self) -> Self {
         Self { fenced: true, ..self }
+    }
+
+    /// [`Tool::may_repeat`](super::Tool::may_repeat), for this call.
+    #[must_use]
+    pub fn may_repeat(self) -> Self {
+        Self { may_repeat: true, ..self }
     }
 
     /// [`Tool::timeout`](super::Tool::timeout), for this call. Of the two, the shorter holds.

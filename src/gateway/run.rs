@@ -339,6 +339,9 @@ impl Run {
     pub(super) fn judge(&self, call: Call, request: &Request) -> Judged {
         let mut judged = self.gateway.judge(call, &self.record.scope, &self.record.principal);
         judged.tool.fenced |= request.fenced;
+        if request.may_repeat {
+            judged.loops = super::Loops::OFF;
+        }
         judged.tool.timeout = judged.tool.timeout.into_iter().chain(request.timeout).min();
         judged
     }

@@ -64,8 +64,10 @@ impl Argument {
                 if step == "*" || !(value.is_object() || value.is_array() && index) {
                     return Err(refuse("does not have the shape that its pointer names"));
                 }
-                let inner = value.pointer(&format!("/{step}")).unwrap_or(&Value::Null);
-                self.collect(inner, format!("{at}/{step}"), rest, found)?;
+                let plain = value.as_object().filter(|_| !step.contains('~'));
+                let inner =
+                    plain.map_or_else(|| value.pointer(&format!("/{step}")), |own| own.get(step));
+                self.collect(inner.unwrap_or(&Value::Null), at + "/" + step, rest, found)?;
             }
             (_, None) => return Err(mistyped()),
         }

@@ -8,6 +8,7 @@ use super::boundary::{Boundary, Call, Rewrite};
 /// The hosts and ports that http and https URLs may name.
 #[derive(Clone, Debug, Default)]
 pub struct HostAllowlist {
+    /// Sorted by name, so that a host is found by halving.
     entries: Vec<Entry>,
     arguments: Vec<(String, Argument)>,
 }
@@ -25,7 +26,9 @@ impl HostAllowlist {
     /// `host` itself), `*.host:port`, or `*` (any host and port).
     pub fn new(entries: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self, InvalidEntry> {
         let entries = entries.into_iter().map(|entry| Entry::new(entry.as_ref()));
-        Ok(Self { entries: entries.collect::<Result<_, _>>()?, arguments: Vec::new() })
+        let mut entries: Vec<_> = entries.collect::<Result<_, _>>()?;
+        entries.sort_by(|a, b| a.name().cmp(b.name()));
+        Ok(Self { entries, arguments: Vec::new() })
     }
 
     /// Declares that `tool` connects to the URL, or list of URLs, in `argument`.
@@ -52,7 +55,13 @@ impl HostAllowlist {
         }
         let host = without_last_dot(parsed.host_str().unwrap_or_default());
         let port = parsed.port_or_known_default().unwrap_or_default();
-        match self.entries.iter().any(|entry| entry.covers(host, port)) {
+        let endings = host.match_indices('.').filter_map(|(dot, _)| host.get(dot..));
+        let candidates = [host, ""].into_iter().chain(endings).flat_map(|name| {
+            let first = self.entries.partition_point(|entry| entry.name() < name);
+            self.entries.iter().skip(first).take_while(move |entry| entry.name() == name)
+        });
+        let is_listed = { candidates }.any(|entry| entry.covers(host, port));
+        match is_listed {
             true => Ok(parsed),
             false => Err(Refused::new(host, &format!("is not an allowed host on port {port}"))),
         }
@@ -118,6 +127,13 @@ impl Entry {
             (Host::Domain(_), None) if is_name => Ok(Self::Exact(normal, port)),
             (Host::Ipv4(_) | Host::Ipv6(_), None) => Ok(Self::Exact(normal, port)),
             _ => Err(invalid("write one host, or `*.` and a domain for all names below it")),
+        }
+    }
+
+    fn name(&self) -> &str {
+        match self {
+            Self::Any => "",
+            Self::Exact(name, _) | Self::Below(name, _) => name,
         }
     }
 

@@ -1,13 +1,16 @@
 //! A rule's `when`: CEL that is compiled once, and given only the values that it reads.
 
-use std::collections::{BTreeSet, HashMap};
-use std::sync::{Arc, LazyLock};
+use std::collections::BTreeSet;
 
 use cel::common::ast::{CallExpr, EntryExpr, Expr, IdedExpr};
-use cel::{Context, Env, ExecutionError, Program, extensions};
+use cel::common::types::CelString;
+use cel::common::value::CowVal;
+use cel::context::VariableResolver;
+use cel::{Context, ExecutionError, Program};
 use serde_json::{Map, Value};
 
 use super::error::suggestion;
+use super::values::{ENV, convert, object};
 use crate::harness::Call;
 
 const VARIABLES: [&str; 4] = ["args", "tool", "facts", "principal"];
@@ -48,15 +51,6 @@ const COMMON_FUNCTIONS: [&str; 12] = [
 /// The parser and the evaluator both recurse, once for each operator at worst.
 const MAX_BYTES: usize = 4096;
 const MAX_DEPTH: usize = 32;
-
-pub(super) static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
-    let mut env = Env::stdlib();
-    // One that did not load would show as an unknown function when a rule is compiled.
-    let _ = env.add_extension(extensions::strings);
-    let _ = env.add_extension(extensions::lists);
-    let _ = env.add_extension(extensions::math);
-    Arc::new(env)
-});
 
 pub(super) struct Condition {
     program: Program,
@@ -104,37 +98,52 @@ impl Condition {
     }
 
     pub(super) fn holds(&self, call: &Call) -> Result<bool, String> {
+        let principal = self.reads.whole.contains("principal").then(|| principal(&call.facts));
+        let variables = Variables { call, reads: &self.reads, principal };
         let mut context = Context::with_env(ENV.clone());
-        let uses = |variable| self.reads.whole.contains(variable);
-        if uses("args") {
-            context.add_variable_from_value("args", convert(call.args()));
-        } else if !self.reads.arguments.is_empty() {
-            let read =
-                self.reads.arguments.iter().filter_map(|name| Some((name, call.args().get(name)?)));
-            context.add_variable_from_value("args", object(read));
-        }
-        if uses("tool") {
-            context.add_variable_from_value("tool", call.name());
-        }
-        if uses("facts") {
-            context.add_variable_from_value("facts", object(call.facts.iter()));
-        }
-        if uses("principal") {
-            context.add_variable_from_value("principal", convert(&principal(&call.facts)));
-        }
+        context.set_variable_resolver(&variables);
         match self.program.execute(&context) {
             Ok(cel::Value::Bool(holds)) => Ok(holds),
             Ok(other) => Err(format!("it gives a {}, not true or false", other.type_of())),
             Err(ExecutionError::NoSuchKey(key)) => Err(format!("`{key}` is missing")),
             Err(error) => {
                 let kind = |name| {
-                    Some(format!("`{name}` is {}", convert(call.args().get(name)?).type_of()))
+                    Some(format!(
+                        "`{name}` is {}",
+                        convert(call.args().get(name)?).get_type().name()
+                    ))
                 };
                 let kinds: Vec<_> = self.reads.arguments.iter().filter_map(kind).collect();
                 Err(format!("{} ({})", error.to_string().replace('\n', " "), kinds.join(", "))
                     .replace(" ()", ""))
             }
         }
+    }
+}
+
+/// Converts only what is asked for. The library asks for `args.NAME` before it asks for `args`.
+struct Variables<'a> {
+    call: &'a Call,
+    reads: &'a Reads,
+    principal: Option<Value>,
+}
+
+impl VariableResolver for Variables<'_> {
+    fn resolve<'b>(&'b self, variable: &str) -> Option<CowVal<'b, 'b>> {
+        let (Self { call, reads, principal }, args) = (self, self.call.args());
+        Some(CowVal::Owned(match variable {
+            "args" if reads.whole.contains("args") => convert(args),
+            "args" => {
+                object(reads.arguments.iter().filter_map(|name| Some((name, args.get(name)?))))
+            }
+            "tool" => Box::new(CelString::from(call.name())),
+            "facts" => object(call.facts.iter()),
+            "principal" => convert(principal.as_ref()?),
+            // An argument that is named "a.b" must not stand in for `args.a.b`.
+            _ => convert(
+                args.get(variable.strip_prefix("args.").filter(|name| !name.contains('.'))?)?,
+            ),
+        }))
     }
 }
 
@@ -288,23 +297,4 @@ fn is_declared(call: &CallExpr) -> bool {
         Context::with_env(ENV.clone()).resolve(&probe),
         Err(ExecutionError::UndeclaredReference(_))
     )
-}
-
-/// The library's own conversion makes 1 a `uint`, to which `+ 1` cannot be applied.
-pub(super) fn convert(value: &Value) -> cel::Value {
-    match value {
-        Value::Null => cel::Value::Null,
-        Value::Bool(truth) => cel::Value::Bool(*truth),
-        Value::Number(n) => {
-            let whole = n.as_i64().map(cel::Value::Int).or(n.as_u64().map(cel::Value::UInt));
-            whole.unwrap_or_else(|| cel::Value::Float(n.as_f64().unwrap_or(f64::NAN)))
-        }
-        Value::String(text) => text.as_str().into(),
-        Value::Array(items) => items.iter().map(convert).collect::<Vec<_>>().into(),
-        Value::Object(fields) => object(fields.iter()),
-    }
-}
-
-fn object<'a>(fields: impl Iterator<Item = (&'a String, &'a Value)>) -> cel::Value {
-    fields.map(|(name, value)| (name.clone(), convert(value))).collect::<HashMap<_, _>>().into()
 }

@@ -6,7 +6,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use cel::{Context, ExecutionError, Program};
 use serde_json::Value;
 
-use super::condition::{ENV, compile, convert};
+use super::condition::compile;
+use super::values::{ENV, convert};
 use crate::harness::boundary::panicked;
 
 pub(crate) struct Expression {
@@ -26,7 +27,7 @@ impl Expression {
     pub(crate) fn evaluate(&self, variables: &[(&str, &Value)]) -> Result<Value, String> {
         let mut context = Context::with_env(ENV.clone());
         for (name, value) in variables.iter().filter(|(name, _)| self.uses.contains(*name)) {
-            context.add_variable_from_value(*name, convert(value));
+            context.add_variable_as_val(*name, convert(value));
         }
         match catch_unwind(AssertUnwindSafe(|| self.program.execute(&context))) {
             Ok(Ok(value)) => to_json(&value),

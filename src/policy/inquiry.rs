@@ -235,12 +235,12 @@ impl<'a> Inquiry<'a> {
             });
         }
         let found: Vec<_> = argument.strings(call.args())?.into_iter().flatten().collect();
-        let start = cwd.map_or_else(|| policy.base.clone(), |cwd| policy.base.join(cwd));
+        let start = || cwd.map_or_else(|| policy.base.clone(), |cwd| policy.base.join(cwd));
         if holds == Holds::Command {
             if found.is_empty() && !argument.optional {
                 return Err(Refused(format!("argument `{}` is empty", argument.name)));
             }
-            shell::examine(self, found.iter().map(|(_, line)| *line).collect(), &start);
+            shell::examine(self, found.iter().map(|(_, line)| *line).collect(), &start());
             return Ok(());
         }
         for (pointer, text) in found {
@@ -265,7 +265,7 @@ impl<'a> Inquiry<'a> {
                     let too_many =
                         || Refused::new(text, "matches too many files to check; narrow it");
                     for path in
-                        expand(&start, text, true, &mut self.looked_at).ok_or_else(too_many)?
+                        expand(&start(), text, true, &mut self.looked_at).ok_or_else(too_many)?
                     {
                         self.touch(
                             &path,
@@ -288,14 +288,19 @@ impl<'a> Inquiry<'a> {
 
     /// The URL's normal form, if its host is allowed.
     pub(super) fn url(&mut self, url: &str, otherwise: Decision) -> Option<String> {
-        let line = self.policy.line_of(&self.policy.file.hosts.allow);
         let refused = match self.policy.hosts.resolve(url) {
             Ok(normal) => {
                 self.reaches(|| About::Host(normal.origin().ascii_serialization()));
                 return Some(normal.into());
             }
-            Err(Refused(why)) => Match::new("hosts", otherwise, why).at(line),
+            Err(Refused(why)) => Match::new("hosts", otherwise, why),
         };
+        // The rest is for whoever explains it, or answers it.
+        if !self.explaining && otherwise == Decision::Deny {
+            self.note(refused);
+            return None;
+        }
+        let refused = refused.at(self.policy.line_of(&self.policy.file.hosts.allow));
         let parsed = url::Url::parse(url).ok().filter(|url| url.scheme().starts_with("http"));
         // A URL that parsers read differently is refused whatever its host.
         let anywhere = HostAllowlist::new(["*"]).ok().and_then(|hosts| hosts.resolve(url).ok());

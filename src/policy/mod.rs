@@ -20,6 +20,7 @@ mod schemas;
 mod shell;
 mod text;
 pub(crate) mod tools;
+mod values;
 
 use std::collections::BTreeSet;
 use std::fmt;

@@ -85,7 +85,7 @@ impl Schemas {
     }
 
     /// What is wrong with the call's arguments, if anything.
-    pub(super) fn mistakes(&self, call: &Call) -> Option<String> {
+    pub fn mistakes(&self, call: &Call) -> Option<String> {
         let Some(validator) = self.0.get(call.name()) else {
             let hint =
                 suggestion(call.name(), self.0.keys().map(String::as_str)).unwrap_or_default();

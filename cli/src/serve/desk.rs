@@ -4,6 +4,7 @@ use std::future::ready;
 use std::time::Duration;
 
 use agent_boundary::gateway::{Entry, Finding, Principal};
+use agent_boundary::policy::Schemas;
 use serde_json::{Value, json};
 
 use super::Engine;
@@ -17,6 +18,13 @@ impl Engine {
         let reason = request.reason.take().unwrap_or_default();
         let run_name = request.run.as_ref().map(|run| run.name.as_str());
         match request.op {
+            Op::Validate => {
+                let (call, schema) =
+                    (needed("call", request.call)?.call(), needed("schema", request.schema)?);
+                let schemas =
+                    Schemas::from_value(&json!([{"name": call.name(), "inputSchema": schema}]));
+                return Ok(json!({"mistakes": schemas.map_err(Fault::invalid)?.mistakes(&call)}));
+            }
             Op::Submit => return self.submit(request).await,
             Op::Pending => return Ok(gateway.pending().await?.iter().map(shown).collect()),
             Op::Receipts => {

@@ -19,6 +19,7 @@ pub(super) const VERSION: u32 = 1;
 #[serde(rename_all = "snake_case")]
 pub(super) enum Op {
     Hello,
+    Validate,
     Submit,
     Call,
     Commit,
@@ -44,6 +45,7 @@ pub(super) struct Request {
     pub run: Option<RunSpec>,
     pub call: Option<CallSpec>,
     pub calls: Option<Vec<CallSpec>>,
+    pub schema: Option<Value>,
     pub wait_ms: Option<u32>,
     /// The id of the `call` request that this is about.
     pub of: Option<u64>,
@@ -60,7 +62,7 @@ pub(super) struct Request {
 }
 
 #[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "an object with a `name`")]
 pub(super) struct RunSpec {
     pub name: String,
     pub scope: Option<String>,
@@ -93,6 +95,8 @@ pub(super) struct CallSpec {
     parent: Option<usize>,
     #[serde(default)]
     fenced: bool,
+    #[serde(default)]
+    may_repeat: bool,
     timeout_ms: Option<u32>,
 }
 
@@ -123,10 +127,18 @@ impl Request {
         let text = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line);
         let parsed = match line.len() > MAX_INPUT_BYTES {
             true => Err("the line is larger than the limit of 64 MiB".into()),
-            false => serde_json::from_slice(text).map_err(|error| error.to_string()),
+            false => serde_json::from_slice(text).map_err(|error| located(text, &error)),
         };
         parsed.map_err(|why| (Responder { id: leading_id(text), has_replied: false }, why))
     }
+}
+
+/// The error with the key that it is about. Finding that costs time, so it takes a second reading.
+fn located(line: &[u8], error: &serde_json::Error) -> String {
+    let again = serde_path_to_error::deserialize::<_, Request>(
+        &mut serde_json::Deserializer::from_slice(line),
+    );
+    again.err().map_or_else(|| error.to_string(), |error| error.to_string())
 }
 
 /// The id of a line that cannot be read, if it comes first.
@@ -140,10 +152,14 @@ impl CallSpec {
         self.step.is_some()
     }
 
-    pub(super) fn request(self) -> gateway::Request {
+    pub(super) fn call(&self) -> Call {
         // Text is what a model wrote, which need not be valid.
         let written: Option<String> = serde_json::from_str(self.args.get()).ok();
-        let call = Call::parse(self.name, written.as_deref().unwrap_or(self.args.get()));
+        Call::parse(&self.name, written.as_deref().unwrap_or(self.args.get()))
+    }
+
+    pub(super) fn request(self) -> gateway::Request {
+        let call = self.call();
         let call = self.cwd.into_iter().fold(call, Call::with_cwd);
         let call =
             self.facts.into_iter().fold(call, |call, (name, fact)| call.with_fact(name, fact));
@@ -156,6 +172,7 @@ impl CallSpec {
         request = self.parent.into_iter().fold(request, gateway::Request::child_of);
         let timeout = self.timeout_ms.map(|millis| Duration::from_millis(millis.into()));
         request = timeout.into_iter().fold(request, gateway::Request::timeout);
+        request = if self.may_repeat { request.may_repeat() } else { request };
         if self.fenced { request.fenced() } else { request }
     }
 }

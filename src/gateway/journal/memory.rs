@@ -173,7 +173,49 @@ impl Tx for Memory {
         after: u64,
         most: usize,
     ) -> Result<Vec<ReceiptRow>, Error> {
-        let later = self.receipts.iter().skip(usize::try_from(after).unwrap_or(usize::MAX));
+        let later =
+            self.receipts.iter().skip(self.receipts.partition_point(|row| row.seq <= after));
         Ok(later.filter(|row| run.is_none_or(|run| row.run == run)).take(most).cloned().collect())
+    }
+
+    fn runs_below(&mut self, name: &str) -> Result<Vec<RunRecord>, Error> {
+        Ok(self
+            .runs
+            .range(format!("{name}/")..format!("{name}0"))
+            .map(|(_, run)| run.clone())
+            .collect())
+    }
+
+    fn actions_after(&mut self, id: &str, most: usize) -> Result<Vec<ActionRecord>, Error> {
+        Ok(self
+            .actions
+            .range(format!("{id}\0")..)
+            .take(most)
+            .map(|(_, action)| action.clone())
+            .collect())
+    }
+
+    fn drop_action(&mut self, id: &str) -> Result<(), Error> {
+        self.actions.remove(id);
+        self.approvals.remove(id);
+        Ok(())
+    }
+
+    fn drop_payloads(&mut self, action: &str) -> Result<(), Error> {
+        for part in [Part::Call, Part::Edit, Part::Result] {
+            self.payloads.remove(&(action.into(), part));
+        }
+        Ok(())
+    }
+
+    fn erase_body(&mut self, receipt: u64) -> Result<(), Error> {
+        let at = self.receipts.partition_point(|row| row.seq < receipt);
+        self.receipts.get_mut(at).into_iter().for_each(|row| row.body = None);
+        Ok(())
+    }
+
+    fn drop_receipts(&mut self, until: u64) -> Result<bool, Error> {
+        self.receipts.retain(|row| row.seq > until);
+        Ok(false)
     }
 }

@@ -186,6 +186,21 @@ pub(super) trait Tx {
         most: usize,
     ) -> Result<Vec<ReceiptRow>, Error>;
 
+    /// The runs whose names start with this one's and a slash.
+    fn runs_below(&mut self, name: &str) -> Result<Vec<RunRecord>, Error>;
+    /// In the order of their ids.
+    fn actions_after(&mut self, id: &str, most: usize) -> Result<Vec<ActionRecord>, Error>;
+    /// With its approval.
+    fn drop_action(&mut self, id: &str) -> Result<(), Error>;
+    fn drop_payloads(&mut self, action: &str) -> Result<(), Error>;
+    fn erase_body(&mut self, receipt: u64) -> Result<(), Error>;
+    /// Drops some of the oldest receipts up to this one. Returns whether there were any.
+    fn drop_receipts(&mut self, until: u64) -> Result<bool, Error>;
+    /// Once this commits, what was erased should be in none of the journal's files.
+    fn scrub(&mut self) -> Result<(), Error> {
+        Ok(())
+    }
+
     /// Runs statements that only Postgres understands.
     #[cfg(feature = "postgres")]
     fn administer(&mut self, _statements: &str) -> Result<(), Error> {
@@ -211,7 +226,7 @@ pub(super) enum Part {
     Result,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Deserialize, serde::Serialize)]
 pub(super) struct ReceiptRow {
     pub(super) seq: u64,
     pub(super) run: String,

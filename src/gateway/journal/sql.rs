@@ -1,6 +1,6 @@
 //! The journal's queries, written once for SQLite and Postgres.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use super::{Open, Part, ReceiptRow, Tx};
@@ -21,6 +21,7 @@ pub(super) trait Database {
     fn query(&mut self, sql: &'static str, parameters: &[Parameter]) -> Result<Vec<Row>, Error>;
     fn owner(&mut self) -> Result<String, Error>;
     fn is_alive(&mut self, owner: &str, now: u64) -> Result<bool, Error>;
+    fn scrub_after_commit(&mut self) {}
     /// Does what is due between transactions, and says when it is due again.
     fn tend(&mut self) -> Option<Duration> {
         None
@@ -45,11 +46,19 @@ pub(super) fn newer(found: i64) -> String {
 }
 
 pub(super) struct SqlTx<'a> {
-    pub(super) database: &'a mut dyn Database,
-    pub(super) now: u64,
+    database: &'a mut dyn Database,
+    now: u64,
+    /// No other writer runs meanwhile, so what was read or written once is not asked for again.
+    runs: HashMap<String, RunRecord>,
+    last_receipt: Option<ReceiptRow>,
+    paused: Option<Option<String>>,
 }
 
-impl SqlTx<'_> {
+impl<'a> SqlTx<'a> {
+    pub(super) fn new(database: &'a mut dyn Database, now: u64) -> Self {
+        Self { database, now, runs: HashMap::new(), last_receipt: None, paused: None }
+    }
+
     fn execute(&mut self, sql: &'static str, parameters: &[Parameter]) -> Result<(), Error> {
         self.database.query(sql, parameters).map(drop)
     }
@@ -103,14 +112,18 @@ impl Tx for SqlTx<'_> {
     }
 
     fn run(&mut self, name: &str) -> Result<Option<RunRecord>, Error> {
-        self.text("SELECT record FROM runs WHERE name = $1", &[Text(name)])?
-            .as_deref()
-            .map(decode)
-            .transpose()
+        if !self.runs.contains_key(name)
+            && let Some(record) =
+                self.text("SELECT record FROM runs WHERE name = $1", &[Text(name)])?
+        {
+            self.runs.insert(name.into(), decode(&record)?);
+        }
+        Ok(self.runs.get(name).cloned())
     }
 
     fn put_run(&mut self, run: &RunRecord) -> Result<(), Error> {
         let sql = "INSERT INTO runs VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET record = $2";
+        self.runs.insert(run.name.clone(), run.clone());
         self.execute(sql, &[Text(&run.name), Text(&encode(run)?)])
     }
 
@@ -216,10 +229,14 @@ impl Tx for SqlTx<'_> {
     }
 
     fn paused(&mut self) -> Result<Option<String>, Error> {
-        self.text("SELECT actor FROM pauses", &[])
+        if self.paused.is_none() {
+            self.paused = Some(self.text("SELECT actor FROM pauses", &[])?);
+        }
+        Ok(self.paused.clone().flatten())
     }
 
     fn set_paused(&mut self, by: Option<&str>) -> Result<(), Error> {
+        self.paused = None;
         match by {
             Some(actor) => self.execute("INSERT INTO pauses VALUES ($1)", &[Text(actor)]),
             None => self.execute("DELETE FROM pauses", &[]),
@@ -228,7 +245,10 @@ impl Tx for SqlTx<'_> {
 
     fn last_receipt(&mut self) -> Result<Option<ReceiptRow>, Error> {
         let sql = "SELECT CAST(r.seq AS TEXT), run, header, hash, '' FROM receipts r ORDER BY r.seq DESC LIMIT 1";
-        Ok(self.rows(sql, &[])?.pop())
+        if self.last_receipt.is_none() {
+            self.last_receipt = self.rows(sql, &[])?.pop();
+        }
+        Ok(self.last_receipt.clone())
     }
 
     fn append(
@@ -242,7 +262,9 @@ impl Tx for SqlTx<'_> {
             Text(&hash),
             Text(body.as_deref().unwrap_or_default()),
         ];
-        self.execute("INSERT INTO receipts VALUES ($1, $2, $3, $4, $5)", &row)
+        self.execute("INSERT INTO receipts VALUES ($1, $2, $3, $4, $5)", &row)?;
+        self.last_receipt = Some(ReceiptRow { seq, run, header, hash, body: None });
+        Ok(())
     }
 
     fn receipts(
@@ -263,6 +285,41 @@ impl Tx for SqlTx<'_> {
             }
             None => self.rows(later!("ORDER BY r.seq LIMIT $2"), &[after, most]),
         }
+    }
+
+    fn runs_below(&mut self, name: &str) -> Result<Vec<RunRecord>, Error> {
+        let sql = "SELECT record FROM runs WHERE name >= $1 AND name < $2";
+        let rows =
+            self.database.query(sql, &[Text(&format!("{name}/")), Text(&format!("{name}0"))])?;
+        rows.iter().flatten().flatten().map(|record| decode(record)).collect()
+    }
+
+    fn actions_after(&mut self, id: &str, most: usize) -> Result<Vec<ActionRecord>, Error> {
+        let sql = "SELECT state, record FROM actions WHERE id > $1 ORDER BY id LIMIT $2";
+        self.actions(sql, &[Text(id), integer(most as u64)])
+    }
+
+    fn drop_action(&mut self, id: &str) -> Result<(), Error> {
+        self.execute("DELETE FROM approvals WHERE action = $1", &[Text(id)])?;
+        self.execute("DELETE FROM actions WHERE id = $1", &[Text(id)])
+    }
+
+    fn drop_payloads(&mut self, action: &str) -> Result<(), Error> {
+        self.execute("DELETE FROM payloads WHERE action = $1", &[Text(action)])
+    }
+
+    fn erase_body(&mut self, receipt: u64) -> Result<(), Error> {
+        self.execute("UPDATE receipts SET body = NULL WHERE seq = $1", &[integer(receipt)])
+    }
+
+    fn drop_receipts(&mut self, until: u64) -> Result<bool, Error> {
+        let sql = "DELETE FROM receipts WHERE seq IN (SELECT seq FROM receipts WHERE seq <= $1 ORDER BY seq LIMIT 2000) RETURNING ''";
+        Ok(!self.database.query(sql, &[integer(until)])?.is_empty())
+    }
+
+    fn scrub(&mut self) -> Result<(), Error> {
+        self.database.scrub_after_commit();
+        Ok(())
     }
 
     #[cfg(feature = "postgres")]

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
 use rusqlite::types::ValueRef;
-use rusqlite::{Connection, ErrorCode, OpenFlags, params_from_iter};
+use rusqlite::{Connection, ErrorCode, OpenFlags, ffi, params_from_iter};
 
 use super::owners::{Owners, private_folder};
 use super::sql::{self, Database, Parameter, Row, SCHEMA, VERSION};
@@ -49,6 +49,7 @@ struct Sqlite {
     owners: Owners,
     patience: Duration,
     synced: bool,
+    scrubs: bool,
 }
 
 impl Sqlite {
@@ -73,7 +74,8 @@ impl Sqlite {
         let connection =
             Connection::open_with_flags(&path, flags).map_err(|e| failure(given, e))?;
         let (identity, owners) = (identity(&path).map_err(unusable)?, Owners::beside(&path));
-        let mut journal = Self { connection, path, identity, owners, patience, synced: true };
+        let mut journal =
+            Self { connection, path, identity, owners, patience, synced: true, scrubs: false };
         journal.set_up()?;
         Ok(journal)
     }
@@ -90,7 +92,11 @@ impl Sqlite {
             fs::set_permissions(&self.path, private).map_err(|error| failure(&self.path, error))?;
         }
         self.patiently(|c| c.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false))?;
-        self.patiently(|c| c.execute_batch("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON"))?;
+        self.patiently(|c| {
+            c.execute_batch(
+                "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON",
+            )
+        })?;
         let mode: String =
             self.patiently(|c| c.query_row("PRAGMA journal_mode = WAL", [], |row| row.get(0)))?;
         if mode != "wal" {
@@ -172,7 +178,23 @@ impl Database for Sqlite {
     }
 
     fn commit(&mut self) -> Result<(), Error> {
-        self.run("COMMIT")
+        self.run("COMMIT")?;
+        if std::mem::take(&mut self.scrubs) {
+            // The log still has the pages as they were.
+            self.patiently(|c| {
+                match c.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0))? {
+                    0 => Ok(()),
+                    _ => {
+                        Err(rusqlite::Error::SqliteFailure(ffi::Error::new(ffi::SQLITE_BUSY), None))
+                    }
+                }
+            })?;
+        }
+        Ok(())
+    }
+
+    fn scrub_after_commit(&mut self) {
+        self.scrubs = true;
     }
 
     fn roll_back(&mut self) -> bool {

@@ -302,7 +302,9 @@ impl Lifecycle<'_> {
         }
         let own = self.tx.open_actions(Open::PendingIn(&family.name))?;
         for id in own.iter().map(|other| &other.id).chain(&family.joined) {
-            let other = self.current(id)?;
+            // One that it joined long ago may have been archived.
+            let Some(mut other) = self.tx.action(id)? else { continue };
+            self.refresh(&mut other)?;
             if other.state == State::Pending && !other.withdrawn {
                 return Ok(Some(waits(&other)));
             }
@@ -393,7 +395,7 @@ impl Lifecycle<'_> {
             let note = Note { run: Some(&run.name), ..Note::by(&run.principal.name, "") };
             self.receipt("replayed", &action, note)?;
         }
-        if action.state == State::Succeeded {
+        if action.state == State::Succeeded && !action.erased {
             self.note_replay(run, &action)?;
             let edit = action.edited.then(|| self.effective(&action)).transpose()?;
             let result = self.tx.payload(&action.id, Part::Result)?;

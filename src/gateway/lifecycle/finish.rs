@@ -48,7 +48,7 @@ impl Lifecycle<'_> {
             )?;
             return Ok(Some(stopped(&action)));
         }
-        if let End::Succeeded(Some(result)) = end {
+        if let (End::Succeeded(Some(result)), false) = (end, action.erased) {
             self.tx.put_payload(id, Part::Result, result)?;
         }
         Ok(None)
@@ -91,7 +91,7 @@ impl Lifecycle<'_> {
         let own = self.current(id)?;
         let mut others = self.tx.open_actions(Open::Family(family))?;
         for joined in self.run(family)?.joined {
-            others.push(self.stored(&joined)?);
+            others.extend(self.tx.action(&joined)?);
         }
         for mut action in others {
             // Whatever held a call for the whole of its wait has no caller left either.

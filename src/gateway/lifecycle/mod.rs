@@ -12,6 +12,7 @@ mod loops;
 mod race;
 mod records;
 mod relay;
+mod retention;
 mod runs;
 #[cfg(test)]
 mod simulation;
@@ -29,6 +30,7 @@ pub(super) use loops::Observed;
 pub use records::State;
 pub(super) use records::{ActionRecord, Approval, RunRecord, Stored, Why, decode, encode};
 pub(super) use relay::Trail;
+pub(super) use retention::Archived;
 pub(super) use standing::{GrantRecord, Need};
 pub(super) use submit::{Key, Submission};
 pub(crate) use supervision::Shelf;
@@ -186,6 +188,7 @@ fn stopped(action: &ActionRecord) -> Stopped {
         State::Expired => as_recorded(StoppedKind::Expired),
         State::Cancelled => as_recorded(StoppedKind::Cancelled),
         State::TimedOut => as_recorded(StoppedKind::TimedOut),
+        State::Succeeded if action.erased => as_recorded(StoppedKind::NoResult),
         State::Succeeded | State::Released | State::Delegated => {
             (StoppedKind::NoResult, format!("it ended as {}", action.state).into())
         }

@@ -199,6 +199,9 @@ pub(in crate::gateway) struct ActionRecord {
     pub undelivered: bool,
     /// Its caller has stopped waiting for it, so while it is pending it holds no sibling.
     pub withdrawn: bool,
+    /// Its arguments and its result are gone.
+    #[serde(default)]
+    pub erased: bool,
 }
 
 impl ActionRecord {

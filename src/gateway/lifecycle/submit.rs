@@ -26,7 +26,7 @@ pub(in crate::gateway) struct Submission {
     pub judged: Arc<Judged>,
 }
 
-const TURN_KEYS: &str = "turn keys";
+pub(super) const TURN_KEYS: &str = "turn keys";
 pub(super) const BUSINESS_KEYS: &str = "business keys";
 
 /// A request's action and its state, or why it has none.
@@ -288,6 +288,7 @@ impl Lifecycle<'_> {
             dispatched: None,
             undelivered: false,
             withdrawn: false,
+            erased: false,
         };
         self.tx.put_payload(&action.id, Part::Call, &judged.stored.encode()?)?;
         let request = Note { call: Some(&judged.stored), ..Note::by(&run.principal.name, "") };

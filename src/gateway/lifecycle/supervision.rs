@@ -217,6 +217,21 @@ impl Lifecycle<'_> {
         self.tx.marks(&shelf.holder(run))
     }
 
+    /// All that a loop has put away for this run, its task and its answer included.
+    pub(super) fn forget_checkpoints(&mut self, run: &str) -> Result<(), Error> {
+        for holder in
+            [Shelf::Log(run.into()), Shelf::Notes, Shelf::Outputs].map(|shelf| shelf.holder(run))
+        {
+            self.tx
+                .marks(&holder)?
+                .keys()
+                .try_for_each(|name| self.tx.put_mark(&holder, name, None))?;
+        }
+        [SUPERVISED, UNFINISHED]
+            .into_iter()
+            .try_for_each(|holder| self.tx.put_mark(holder, run, None))
+    }
+
     fn leased(&mut self, (run, token): (&str, &str)) -> Result<Option<Supervised>, Error> {
         let supervised: Option<Supervised> = self.read_mark(SUPERVISED, run)?;
         Ok(supervised

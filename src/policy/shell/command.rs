@@ -18,7 +18,7 @@ use crate::policy::files::Touch;
 use crate::policy::{Match, patch};
 
 /// What `harness` can do for a person alone: answer, or change what guards the agent.
-const PERSONS_OWN: &str = "approve resolve unpause grants ui serve init hook";
+const PERSONS_OWN: &str = "approve resolve unpause grants ui serve init hook erase archive";
 
 impl Shell<'_, '_> {
     /// `vouched`: an entry of `allow` named this command together with its wrapper.

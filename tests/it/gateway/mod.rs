@@ -31,6 +31,7 @@ mod postgres;
 mod processes;
 mod receipts;
 mod replay;
+mod retention;
 mod sqlite;
 mod supervised;
 mod unknown;

@@ -1,0 +1,71 @@
+"""Prints the median seconds of one durable write, ours from Python and each peer's. All of them sync."""
+
+import itertools
+import json
+import sqlite3
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypedDict
+
+from agentbarrier.runtime import PolicyEffect, RuntimeBarrier, RuntimePolicy, SQLiteRuntimeStore
+from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.graph import START, StateGraph
+
+from agent_boundary import Boundary
+
+FOLDER = Path(sys.argv[1])
+BATCH = 100
+orders = itertools.count()
+
+
+def refund(order: int, cents: int) -> str:
+    return "refunded"
+
+
+def ours() -> Callable[[], object]:
+    (FOLDER / "harness.toml").write_text("version = 1\ntools.refund.key = 'order'")
+    guarded = Boundary(FOLDER / "harness.toml", FOLDER / "python.db").guard()(refund)
+    return lambda: guarded(next(orders), 2500)
+
+
+def agentbarrier() -> Callable[[], object]:
+    store = SQLiteRuntimeStore(FOLDER / "agentbarrier.db")
+    barrier = RuntimeBarrier(policy=RuntimePolicy("1", (), PolicyEffect.ALLOW), store=store)
+    guarded = barrier.protect(
+        refund, tool_name="refund", idempotency_key=lambda args: str(args["order"])
+    )
+    return lambda: guarded(next(orders), 2500)
+
+
+class State(TypedDict, total=False):
+    order: int
+    result: str
+
+
+def langgraph() -> Callable[[], object]:
+    """One node, with a checkpoint before it and one after."""
+    connection = sqlite3.connect(FOLDER / "langgraph.db", check_same_thread=False)
+    connection.execute("PRAGMA synchronous = FULL")
+    builder: Any = StateGraph(State)
+    builder.add_node("refund", lambda state: {"result": refund(state["order"], 2500)})
+    graph = builder.add_edge(START, "refund").compile(checkpointer=SqliteSaver(connection))
+
+    def write() -> object:
+        thread = {"configurable": {"thread_id": str(order := next(orders))}}
+        return graph.invoke({"order": order}, thread, durability="sync")
+
+    return write
+
+
+contenders = {"ours": ours(), "AgentBarrier": agentbarrier(), "LangGraph": langgraph()}
+times: dict[str, list[float]] = {name: [] for name in contenders}
+for _ in range(15):
+    for name, write in contenders.items():
+        since = time.perf_counter()
+        for _ in range(BATCH):
+            write()
+        times[name].append((time.perf_counter() - since) / BATCH)
+print(json.dumps({name: statistics.median(own) for name, own in times.items()}))

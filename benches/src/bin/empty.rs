@@ -1,0 +1,3 @@
+//! The floor of any command.
+
+fn main() {}

@@ -1,0 +1,146 @@
+//! A decision from a JSON value. Each tool has one rule: a glob, a number's limit or a host. Half of
+//! the calls are denied, and each contender must agree on which.
+
+use std::collections::HashMap;
+use std::hint::black_box;
+
+use agent_boundary::harness::{Call, Decision};
+use agent_boundary::policy::Policy;
+use cedar_policy as cedar;
+use serde_json::{Value, json};
+
+use crate::{Contender, race, row};
+
+const CALLS: usize = 600;
+const ROUNDS: usize = 31;
+
+type Case = (String, Value, bool);
+
+pub fn run() {
+    let medians = [10, 100, 1000].map(|rules| {
+        let calls: Vec<Case> = (0..CALLS).map(|n| case(n / 2 * 7 % rules, n % 2 == 0)).collect();
+        let (ours, floor, (all, each)) = (ours(rules), floor(rules), cedar_sets(rules));
+        let [ours, floor, best] = race(
+            ROUNDS,
+            [
+                contender(&calls, ROUNDS, |tool, args| {
+                    ours.decide(Call::new(tool, args)).decision() == Decision::Allow
+                }),
+                contender(&calls, ROUNDS, |tool, args| floor[tool](&args)),
+                contender(&calls, ROUNDS, cedar_decider(rules, |tool| &each[tool])),
+            ],
+        )
+        .map(|seconds| seconds / CALLS as f64);
+        let [usual] = race(3, [contender(&calls, 3, cedar_decider(rules, |_| &all))]);
+        let path = format!("Decision, {rules} rules");
+        row(&path, ours, ("Cedar, a set per tool", best), Some(1.0 / 3.0));
+        row(&path, ours, ("Cedar, one set", usual / CALLS as f64), None);
+        row(&path, ours, ("closures", floor), Some(4.0));
+        ours
+    });
+    row("Decision, 1000 rules", medians[2], ("10 rules", medians[0]), Some(1.5));
+}
+
+/// Each gets values of its own, made before the clock starts.
+fn contender<'a>(
+    calls: &[Case],
+    rounds: usize,
+    decide: impl Fn(&str, Value) -> bool + 'a,
+) -> Contender<'a> {
+    let mut copies = vec![calls.to_vec(); rounds + 1];
+    Box::new(move || {
+        for (tool, args, is_allowed) in copies.pop().unwrap() {
+            assert_eq!(decide(&tool, black_box(args)), is_allowed, "{tool}");
+        }
+    })
+}
+
+fn case(n: usize, is_allowed: bool) -> Case {
+    let args = match (n % 3, is_allowed) {
+        (0, true) => json!({"path": format!("/work/{n}/notes.txt"), "mode": "append"}),
+        (0, false) => json!({"path": "/etc/passwd", "mode": "append"}),
+        (1, _) => json!({"amount": if is_allowed { 40 } else { 4000 }, "customer": "c-17"}),
+        (_, true) => json!({"url": format!("https://api{n}.example.test/v1/items?page=2")}),
+        (_, false) => json!({"url": "https://elsewhere.test/v1/items?page=2"}),
+    };
+    (format!("tool_{n}"), args, is_allowed)
+}
+
+fn ours(rules: usize) -> Policy {
+    let hosts: Vec<_> = (2..rules).step_by(3).map(|n| format!("api{n}.example.test")).collect();
+    let mut text = format!("version = 1\nhosts.allow = {hosts:?}\n");
+    for n in 0..rules {
+        let deny = |when| {
+            format!(
+                "[[rules]]\nname = 'r{n}'\ntools = ['tool_{n}']\nwhen = \"{when}\"\ndecision = 'deny'\n"
+            )
+        };
+        text += &format!("[tools.tool_{n}]\n");
+        text += &match n % 3 {
+            0 => {
+                deny(format!("!(args.path.startsWith('/work/{n}/') && args.path.endsWith('.txt'))"))
+            }
+            1 => deny("args.amount > 100".into()),
+            _ => "urls = 'url'\n".into(),
+        };
+    }
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, text).unwrap();
+    Policy::load(&file).unwrap()
+}
+
+type Closure = Box<dyn Fn(&Value) -> bool>;
+
+fn floor(rules: usize) -> HashMap<String, Closure> {
+    let rule = |n: usize| -> Closure {
+        let glob = globset::Glob::new(&format!("/work/{n}/*.txt")).unwrap().compile_matcher();
+        let host = format!("api{n}.example.test");
+        match n % 3 {
+            0 => {
+                Box::new(move |args| args["path"].as_str().is_some_and(|path| glob.is_match(path)))
+            }
+            1 => Box::new(|args| args["amount"].as_i64().is_some_and(|amount| amount <= 100)),
+            _ => Box::new(move |args| host_of(args).as_ref() == Some(&host)),
+        }
+    };
+    (0..rules).map(|n| (format!("tool_{n}"), rule(n))).collect()
+}
+
+fn host_of(args: &Value) -> Option<String> {
+    Some(url::Url::parse(args["url"].as_str()?).ok()?.host_str()?.into())
+}
+
+fn cedar_sets(rules: usize) -> (cedar::PolicySet, HashMap<String, cedar::PolicySet>) {
+    let text = |n: usize| {
+        let when = match n % 3 {
+            0 => format!("context.path like \"/work/{n}/*.txt\""),
+            1 => "context.amount <= 100".into(),
+            _ => format!("context.host == \"api{n}.example.test\""),
+        };
+        format!("permit(principal, action == Action::\"tool_{n}\", resource) when {{ {when} }};")
+    };
+    let each = (0..rules).map(|n| (format!("tool_{n}"), text(n).parse().unwrap()));
+    (String::from_iter((0..rules).map(text)).parse().unwrap(), each.collect())
+}
+
+/// Its ids are parsed beforehand. Cedar has no URLs, so its host parses them.
+fn cedar_decider<'a>(
+    rules: usize,
+    set: impl Fn(&str) -> &'a cedar::PolicySet,
+) -> impl Fn(&str, Value) -> bool {
+    let id = |text: &str| text.parse::<cedar::EntityUid>().unwrap();
+    let actions: HashMap<_, _> =
+        (0..rules).map(|n| (format!("tool_{n}"), id(&format!("Action::\"tool_{n}\"")))).collect();
+    let (agent, authorizer, entities) =
+        (id("Agent::\"agent\""), cedar::Authorizer::new(), cedar::Entities::empty());
+    move |tool, mut args| {
+        if let Some(host) = host_of(&args) {
+            args["host"] = host.into();
+        }
+        let context = cedar::Context::from_json_value(args, None).unwrap();
+        let request =
+            cedar::Request::new(agent.clone(), actions[tool].clone(), agent.clone(), context, None);
+        authorizer.is_authorized(&request.unwrap(), set(tool), &entities).decision()
+            == cedar::Decision::Allow
+    }
+}

@@ -1,0 +1,77 @@
+//! A write whose tool does nothing, on a SQLite journal.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::process::Command;
+use std::thread;
+
+use agent_boundary::gateway::{Gateway, Journal, Run};
+use agent_boundary::harness::{Boundary, Call};
+use serde_json::{Value, json};
+
+use crate::{given, race, row, scratch};
+
+const BATCH: usize = 256;
+const CALLERS: usize = 64;
+
+pub fn gateway(journal: &Path) -> Gateway {
+    Gateway::new(Boundary::new(), Journal::sqlite(journal))
+}
+
+pub fn write(run: &Run, times: usize) {
+    for _ in 0..times {
+        let call = Call::new("refund", json!({"order": fastrand::u64(..), "cents": 2500}));
+        assert!(
+            !run.run(call, |_| Ok::<_, String>("refunded".to_owned())).unwrap().unwrap().replayed
+        );
+    }
+}
+
+/// Each caller has a run and a thread of its own.
+pub fn crowd(runs: &[Run], each: usize) {
+    thread::scope(|scope| runs.iter().for_each(|run| drop(scope.spawn(move || write(run, each)))));
+}
+
+pub fn open(gateway: &Gateway, runs: usize) -> Vec<Run> {
+    (0..runs)
+        .map(|_| gateway.open(format!("run-{}", fastrand::u64(..)), "agent").wait().unwrap())
+        .collect()
+}
+
+pub fn run() {
+    let folder = scratch();
+    let runs = open(&gateway(&folder.path().join("journal.db")), CALLERS);
+    // Its blocks exist already, as those of a write-ahead log do once it has wrapped.
+    let file = File::create(folder.path().join("floor")).unwrap();
+    file.write_all_at(&vec![0; BATCH * 2 * 256], 0).unwrap();
+    let sync = |n: usize| {
+        file.write_all_at(&[1; 256], n as u64 * 256).and_then(|()| file.sync_data()).unwrap()
+    };
+    let [floor, one, many] = race(
+        15,
+        [
+            Box::new(|| (0..BATCH * 2).for_each(sync)),
+            Box::new(|| write(&runs[0], BATCH)),
+            Box::new(|| crowd(&runs, 32)),
+        ],
+    );
+    let (floor, one, many) =
+        (floor / BATCH as f64, one / BATCH as f64, many / (CALLERS * 32) as f64);
+    row("Durable write", one, ("two syncs", floor), Some(2.5));
+    row("Durable write, 64 callers", many, ("one caller", one), Some(1.0 / 8.0));
+
+    let mut python = Command::new(given("BENCH_PYTHON"));
+    let printed = python
+        .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/peers.py"))
+        .arg(folder.path())
+        .output()
+        .unwrap();
+    assert!(printed.status.success(), "{}", String::from_utf8_lossy(&printed.stderr));
+    let medians: Value = serde_json::from_slice(&printed.stdout).unwrap();
+    for peer in ["LangGraph", "AgentBarrier"] {
+        let theirs = (peer, medians[peer].as_f64().unwrap());
+        row("Durable write", one, theirs, Some(1.0));
+        row("Durable write, from Python", medians["ours"].as_f64().unwrap(), theirs, Some(1.0));
+    }
+}

@@ -1,0 +1,85 @@
+//! What a large journal costs, and what large input does.
+
+use std::fs;
+use std::hint::black_box;
+use std::time::{Duration, Instant};
+
+use agent_boundary::harness::{Call, Distiller};
+use agent_boundary::policy::Policy;
+use serde_json::json;
+
+use crate::commands::{call_the_hook, harness, succeed};
+use crate::durable::{crowd, gateway, open, write};
+use crate::{Contender, peak_memory, race, row, scratch, time, verdict};
+
+pub fn million() {
+    let folders = [scratch(), scratch()];
+    let tops = folders.each_ref().map(|folder| folder.path());
+    let gateways = tops.map(|top| gateway(&top.join("journal.db")));
+    (0..125).for_each(|_| crowd(&open(&gateways[1], 64), 125));
+    // What the filling left for the system to write must not count against the next syncs.
+    succeed(&mut std::process::Command::new("sync"));
+    tops.iter().for_each(|top| succeed(harness(top).arg("init")));
+    let runs = gateways.each_ref().map(|gateway| open(gateway, 1).remove(0));
+    let compare = |path: &str, each: usize, work: &dyn Fn(usize)| {
+        let [empty, full] =
+            race(41, [Box::new(|| work(0)), Box::new(|| work(1))]).map(|all| all / each as f64);
+        row(&format!("{path}, a million actions"), full, ("a new journal", empty), Some(1.5));
+    };
+    compare("Durable write", 200, &|n| write(&runs[n], 200));
+    compare("`pending`", 1, &|n| succeed(harness(tops[n]).arg("pending")));
+    compare("`hook`", 1, &|n| call_the_hook(tops[n], "Bash", json!({"command": "git status"})));
+
+    let (since, mut memory) = (Instant::now(), 0.0);
+    let mut verifying = harness(tops[1]).args(["log", "--verify"]).spawn().unwrap();
+    while verifying.try_wait().unwrap().is_none() {
+        memory = peak_memory(verifying.id()).unwrap_or(memory);
+        std::thread::sleep(Duration::from_millis(20));
+    }
+    assert!(verifying.wait().unwrap().success());
+    let (took, size) = (
+        time(since.elapsed().as_secs_f64()),
+        fs::metadata(tops[1].join("journal.db")).unwrap().len() as f64 / 1e9,
+    );
+    println!(
+        "| `log --verify`, {size:.1} GB | {took}, {memory:.1} MB | | | it streams | {} |",
+        verdict(memory < 50.0)
+    );
+}
+
+pub fn sizes() {
+    let folder = scratch();
+    let tenfold = |path: &str, usual: usize, work: &dyn Fn(usize) -> Contender<'static>| {
+        let [small, large] = race(9, [work(usual), work(usual * 10)]);
+        row(path, large, ("a tenth of it", small), Some(12.0));
+    };
+    let run = open(&gateway(&folder.path().join("journal.db")), 1).remove(0);
+    tenfold("A call and a result of 1 MB", 10_000, &|items| {
+        let (run, text) = (run.clone(), json!({"lines": vec!["1234567"; items]}).to_string());
+        Box::new(move || {
+            let outcome = run.run(Call::parse("save", &text), |_| {
+                Ok::<_, String>(format!("{}{text}", fastrand::u64(..)))
+            });
+            outcome.unwrap().unwrap();
+        })
+    });
+    tenfold("Loading 1,000 rules", 100, &|rules| {
+        let rule = |n| {
+            format!(
+                "[tools.t{n}]\n[[rules]]\nname = 'r{n}'\ntools = ['t{n}']\nwhen = 'args.n > {n}'\ndecision = 'ask'\n"
+            )
+        };
+        let file = folder.path().join(format!("{rules}.toml"));
+        fs::write(&file, format!("version = 1\n{}", String::from_iter((0..rules).map(rule))))
+            .unwrap();
+        Box::new(move || drop(Policy::load(&file).unwrap()))
+    });
+    tenfold("Distilling 100,000 lines", 10_000, &|lines| {
+        let log = String::from_iter(
+            (0..lines).map(|n| format!("request {n} was served from the cache\n")),
+        );
+        Box::new(move || {
+            drop(black_box(Distiller::new(500).distill(log.clone(), "which request failed")))
+        })
+    });
+}

@@ -1,0 +1,90 @@
+//! Measures each path beside its peers and its floor, and prints Markdown. `benches/run` sets it up.
+
+mod commands;
+mod decide;
+mod durable;
+mod growth;
+
+use std::env;
+use std::path::PathBuf;
+use std::time::Instant;
+
+type Contender<'a> = Box<dyn FnMut() + 'a>;
+
+fn main() {
+    let parts: [(&str, fn()); 7] = [
+        ("decide", decide::run),
+        ("write", durable::run),
+        ("hook", commands::hook),
+        ("mcp", commands::mcp),
+        ("exec", commands::exec),
+        ("size", growth::sizes),
+        ("million", growth::million),
+    ];
+    let wanted: Vec<_> = env::args().skip(1).collect();
+    assert!(wanted.iter().all(|name| parts.iter().any(|part| part.0 == name)), "no such part");
+    println!("| Path | Ours | Beside | Ratio | Target | |\n|---|---|---|---|---|---|");
+    parts
+        .iter()
+        .filter(|part| wanted.is_empty() || wanted.iter().any(|name| name == part.0))
+        .for_each(|part| part.1());
+}
+
+/// The median seconds of each contender. They take turns, so that a slow spell hits them all.
+fn race<const N: usize>(rounds: usize, mut contenders: [Contender; N]) -> [f64; N] {
+    contenders.iter_mut().for_each(|warm_up| warm_up());
+    let mut times = [(); N].map(|()| Vec::new());
+    for _ in 0..rounds {
+        for (contender, times) in contenders.iter_mut().zip(&mut times) {
+            let since = Instant::now();
+            contender();
+            times.push(since.elapsed().as_secs_f64());
+        }
+    }
+    times.map(|mut times| {
+        times.sort_by(f64::total_cmp);
+        times[times.len() / 2]
+    })
+}
+
+/// One row, whose target is that ours takes at most `most` times what the other does.
+fn row(path: &str, ours: f64, (other, theirs): (&str, f64), most: Option<f64>) {
+    let ratio = ours / theirs;
+    let (target, verdict) =
+        most.map_or_else(Default::default, |most| (format!("≤ {most:.2}"), verdict(ratio <= most)));
+    println!(
+        "| {path} | {} | {other}: {} | {ratio:.2} | {target} | {verdict} |",
+        time(ours),
+        time(theirs)
+    );
+}
+
+fn verdict(is_met: bool) -> &'static str {
+    if is_met { "met" } else { "**missed**" }
+}
+
+fn time(seconds: f64) -> String {
+    match seconds {
+        ..1e-5 => format!("{:.2} µs", seconds * 1e6),
+        ..1e-3 => format!("{:.0} µs", seconds * 1e6),
+        ..1.0 => format!("{:.1} ms", seconds * 1e3),
+        _ => format!("{seconds:.1} s"),
+    }
+}
+
+/// A path that `benches/run` names.
+fn given(variable: &str) -> PathBuf {
+    env::var_os(variable).unwrap_or_else(|| panic!("set {variable}, or use benches/run")).into()
+}
+
+/// On the disk under test, since the system's temporary folder may be in memory.
+fn scratch() -> tempfile::TempDir {
+    tempfile::tempdir_in(given("BENCH_FOLDER")).unwrap()
+}
+
+/// The most memory that a process has had, in MB.
+fn peak_memory(process: u32) -> Option<f64> {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
+    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
+    Some(line.trim_end_matches("kB").trim().parse::<f64>().ok()? / 1000.0)
+}
