@@ -176,11 +176,11 @@ fn decide(host: Host, common: &Common, principal: Principal) -> Result<Decided, 
         false => Request::new(call),
     };
     // Only Claude Code asks its person when told to: Codex would run the tool.
-    Ok(run.release(request, host == Host::Claude).wait().map_err(|stopped| {
-        match (stopped.kind(), stopped.action()) {
-            (StoppedKind::Pending, Some(id)) => output::awaiting_approval(&stopped, id),
-            _ => stopped.to_string(),
-        }
+    let decided = run.release(request, host == Host::Claude).wait();
+    common.leave_open_while_short(run);
+    Ok(decided.map_err(|stopped| match (stopped.kind(), stopped.action()) {
+        (StoppedKind::Pending, Some(id)) => output::awaiting_approval(&stopped, id),
+        _ => stopped.to_string(),
     }))
 }
 

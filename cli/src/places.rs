@@ -85,6 +85,16 @@ impl Common {
         })
     }
 
+    /// For a process that is about to end. Closing SQLite folds its log into the file, with three
+    /// more syncs; leaving the log is as safe, but the next process must read it.
+    pub(crate) fn leave_open_while_short(&self, holder: impl Sized) {
+        let log = self.journal_address().ok().map(|file| format!("{}-wal", file.display()));
+        if log.and_then(|log| std::fs::metadata(log).ok()).is_some_and(|log| log.len() < 256 << 10)
+        {
+            std::mem::forget(holder);
+        }
+    }
+
     /// The gateway through which a person answers. A broken policy must not keep them from saying no.
     pub(crate) fn desk(&self) -> Result<Gateway, Failure> {
         Ok(self.desk_on(self.open_journal(false)?))

@@ -5,9 +5,9 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
 use super::{Care, Executor, Job, Open, Part, ReceiptRow, Tx, system_time};
+use crate::gateway::Error;
 use crate::gateway::lifecycle::{ActionRecord, Approval, GrantRecord, RunRecord};
 use crate::gateway::run::lock;
-use crate::gateway::{Error, State};
 
 #[derive(Clone, Default)]
 pub(in crate::gateway) struct Memory {
@@ -81,19 +81,7 @@ impl Tx for Memory {
     }
 
     fn open_actions(&mut self, which: Open) -> Result<Vec<ActionRecord>, Error> {
-        let wanted = |action: &&ActionRecord| match which {
-            Open::Family(family) => action.family == family,
-            Open::PendingIn(family) => action.family == family && action.state == State::Pending,
-            Open::Digest(digest) => action.digest == digest,
-            Open::Unsettled => action.state == State::Pending || action.state.is_in_doubt(),
-        };
-        Ok(self
-            .actions
-            .values()
-            .filter(|action| action.is_open())
-            .filter(wanted)
-            .cloned()
-            .collect())
+        Ok(self.actions.values().filter(|action| which.includes(action)).cloned().collect())
     }
 
     fn ids_starting_with(&mut self, hex: &str) -> Result<Vec<String>, Error> {

@@ -25,7 +25,7 @@ pub use postgres::Login;
 
 use super::lifecycle::{ActionRecord, Approval, GrantRecord, RunRecord};
 use super::run::lock;
-use super::{Error, Reply, millis};
+use super::{Error, Reply, State, millis};
 
 /// A gateway's storage. It connects when it is first used, and again after a failure.
 ///
@@ -216,6 +216,18 @@ pub(super) enum Open<'a> {
     Digest(&'a str),
     /// Pending, committing or unknown.
     Unsettled,
+}
+
+impl Open<'_> {
+    fn includes(self, action: &ActionRecord) -> bool {
+        let is_wanted = match self {
+            Self::Family(family) => action.family == family,
+            Self::PendingIn(family) => action.state == State::Pending && action.family == family,
+            Self::Digest(digest) => action.digest == digest,
+            Self::Unsettled => action.state == State::Pending || action.state.is_in_doubt(),
+        };
+        is_wanted && action.is_open()
+    }
 }
 
 /// The texts that are stored apart from an action, so that they can be erased.

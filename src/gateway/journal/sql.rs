@@ -52,11 +52,35 @@ pub(super) struct SqlTx<'a> {
     runs: HashMap<String, RunRecord>,
     last_receipt: Option<ReceiptRow>,
     paused: Option<Option<String>>,
+    /// An action changes several times in one step, and is written once, by `flush`.
+    changed: BTreeMap<String, ActionRecord>,
 }
 
 impl<'a> SqlTx<'a> {
     pub(super) fn new(database: &'a mut dyn Database, now: u64) -> Self {
-        Self { database, now, runs: HashMap::new(), last_receipt: None, paused: None }
+        Self {
+            database,
+            now,
+            runs: HashMap::new(),
+            last_receipt: None,
+            paused: None,
+            changed: BTreeMap::new(),
+        }
+    }
+
+    /// Due before the commit, and before any query that does not look at `changed`.
+    pub(super) fn flush(&mut self) -> Result<(), Error> {
+        let sql = "INSERT INTO actions VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT (id) \
+                   DO UPDATE SET family = $2, state = $4, is_open = $5, record = $6";
+        for action in std::mem::take(&mut self.changed).values() {
+            let ActionRecord { id, family, digest, state, .. } = action;
+            let (is_open, record) = (Integer(action.is_open().into()), encode(action)?);
+            self.execute(
+                sql,
+                &[Text(id), Text(family), Text(digest), Text(state.name()), is_open, Text(&record)],
+            )?;
+        }
+        Ok(())
     }
 
     fn execute(&mut self, sql: &'static str, parameters: &[Parameter]) -> Result<(), Error> {
@@ -128,18 +152,15 @@ impl Tx for SqlTx<'_> {
     }
 
     fn action(&mut self, id: &str) -> Result<Option<ActionRecord>, Error> {
+        if let Some(action) = self.changed.get(id) {
+            return Ok(Some(action.clone()));
+        }
         Ok(self.actions("SELECT state, record FROM actions WHERE id = $1", &[Text(id)])?.pop())
     }
 
     fn put_action(&mut self, action: &ActionRecord) -> Result<(), Error> {
-        let sql = "INSERT INTO actions VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT (id) \
-                   DO UPDATE SET family = $2, state = $4, is_open = $5, record = $6";
-        let ActionRecord { id, family, digest, state, .. } = action;
-        let (is_open, record) = (Integer(action.is_open().into()), encode(action)?);
-        self.execute(
-            sql,
-            &[Text(id), Text(family), Text(digest), Text(state.name()), is_open, Text(&record)],
-        )
+        self.changed.insert(action.id.clone(), action.clone());
+        Ok(())
     }
 
     fn open_actions(&mut self, which: Open) -> Result<Vec<ActionRecord>, Error> {
@@ -148,7 +169,7 @@ impl Tx for SqlTx<'_> {
                 concat!("SELECT state, record FROM actions WHERE is_open = 1 AND ", $condition)
             };
         }
-        match which {
+        let mut found = match which {
             Open::Family(family) => self.actions(open!("family = $1"), &[Text(family)]),
             Open::PendingIn(family) => {
                 self.actions(open!("family = $1 AND state = 'pending'"), &[Text(family)])
@@ -157,10 +178,14 @@ impl Tx for SqlTx<'_> {
             Open::Unsettled => {
                 self.actions(open!("state IN ('pending', 'committing', 'unknown')"), &[])
             }
-        }
+        }?;
+        found.retain(|stored| !self.changed.contains_key(&stored.id));
+        found.extend(self.changed.values().filter(|action| which.includes(action)).cloned());
+        Ok(found)
     }
 
     fn ids_starting_with(&mut self, hex: &str) -> Result<Vec<String>, Error> {
+        self.flush()?;
         let sql = "SELECT id FROM actions WHERE id >= $1 AND id < $2 LIMIT 2";
         let rows = self.database.query(sql, &[Text(hex), Text(&format!("{hex}g"))])?;
         Ok(rows.into_iter().flatten().flatten().collect())
@@ -295,11 +320,13 @@ impl Tx for SqlTx<'_> {
     }
 
     fn actions_after(&mut self, id: &str, most: usize) -> Result<Vec<ActionRecord>, Error> {
+        self.flush()?;
         let sql = "SELECT state, record FROM actions WHERE id > $1 ORDER BY id LIMIT $2";
         self.actions(sql, &[Text(id), integer(most as u64)])
     }
 
     fn drop_action(&mut self, id: &str) -> Result<(), Error> {
+        self.flush()?;
         self.execute("DELETE FROM approvals WHERE action = $1", &[Text(id)])?;
         self.execute("DELETE FROM actions WHERE id = $1", &[Text(id)])
     }

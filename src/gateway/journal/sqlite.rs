@@ -92,9 +92,10 @@ impl Sqlite {
             fs::set_permissions(&self.path, private).map_err(|error| failure(&self.path, error))?;
         }
         self.patiently(|c| c.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false))?;
+        // A commit changes a few bytes in each of a dozen pages, and the log takes them whole.
         self.patiently(|c| {
             c.execute_batch(
-                "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON",
+                "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON; PRAGMA page_size = 2048; PRAGMA wal_autocheckpoint = 8000",
             )
         })?;
         let mode: String =

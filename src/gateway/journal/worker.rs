@@ -108,7 +108,11 @@ impl Worker {
         };
         let done = database.begin(synced).map_err(Failure::Journal).and_then(|now| {
             let mut tx = SqlTx::new(&mut **database, now);
-            batch.iter_mut().try_for_each(|(_, job)| job.run(&mut tx)).map_err(Failure::Step)?;
+            batch
+                .iter_mut()
+                .try_for_each(|(_, job)| job.run(&mut tx))
+                .and_then(|()| tx.flush())
+                .map_err(Failure::Step)?;
             database.commit().map_err(|error| Failure::Journal(Error { in_doubt: true, ..error }))
         });
         match done {

@@ -1,6 +1,7 @@
 //! What the journal holds about runs and actions. The field names are the stored format.
 
 use std::fmt;
+use std::ops::Not;
 
 use serde::{Deserialize, Serialize};
 
@@ -160,47 +161,65 @@ pub(in crate::gateway) struct ActionRecord {
     pub key: String,
     pub key_kind: KeyKind,
     /// The hash of the tool's key arguments, which an edit may not change.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub subject: Option<String>,
     pub scope: String,
     pub run: String,
     pub family: String,
     pub requester: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub parent: Option<String>,
     pub tool: String,
     pub digest: String,
     pub content: String,
     /// The hash of what would run now, an approver's edit included.
     pub exact: String,
+    #[serde(default, skip_serializing_if = "Not::not")]
     pub edited: bool,
+    #[serde(default, skip_serializing_if = "Not::not")]
     pub reads: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub secret: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub approver_role: Option<String>,
     /// Not empty once a rule has asked. From then on it only runs with an approval or under grants.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub asks: Vec<Why>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub needs: Vec<Need>,
     pub project: String,
     /// The grants that answered its asks when it was last judged.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub grants: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub reserved: Vec<Reserved>,
     /// The subjects that its success would bind its run to.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub verifies: Vec<Subject>,
     pub why: Why,
+    #[serde(default, skip_serializing_if = "Not::not")]
     pub malformed: bool,
     /// How often its run had been refused this call, if that was `max_repeats` or more.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stuck: Option<u32>,
     pub submitted: u64,
     pub expire_after: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub expires: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub claim: Option<Claim>,
     /// The last attempt that reached `committing`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub dispatched: Option<String>,
     /// A caller was told to send the call again, or may not have got its result. Until that caller
     /// hears the end, an equal call is that call and not a new one.
+    #[serde(default, skip_serializing_if = "Not::not")]
     pub undelivered: bool,
     /// Its caller has stopped waiting for it, so while it is pending it holds no sibling.
+    #[serde(default, skip_serializing_if = "Not::not")]
     pub withdrawn: bool,
     /// Its arguments and its result are gone.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "Not::not")]
     pub erased: bool,
 }
 

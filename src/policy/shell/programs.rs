@@ -3,6 +3,9 @@
 //! Each list of options is separated by spaces. An option that is not listed counts as a flag, so
 //! its value is checked as an operand, which errs on the strict side.
 
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Operands {
     /// Text, whatever it looks like.
@@ -212,9 +215,15 @@ pub(super) fn family(program: &str) -> &str {
 
 /// The program, and whether its entry is that of the subcommand.
 pub(super) fn find(program: &str, subcommand: &str) -> (&'static Program, bool) {
-    let named = |name: &str| {
-        PROGRAMS.iter().find(|known| known.names.split(',').any(|known| known == name))
-    };
+    static BY_NAME: LazyLock<HashMap<&str, &Program>> = LazyLock::new(|| {
+        // Backwards, so that the first entry of a name is the one that stays.
+        PROGRAMS
+            .iter()
+            .rev()
+            .flat_map(|known| known.names.split(',').map(move |name| (name, known)))
+            .collect()
+    });
+    let named = |name: &str| BY_NAME.get(name).copied();
     match named(&format!("{program} {subcommand}")) {
         Some(known) => (known, true),
         None => (named(family(program)).unwrap_or(&UNKNOWN), false),

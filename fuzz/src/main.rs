@@ -1,0 +1,71 @@
+//! Feeds libFuzzer's input to the parser that `FUZZ` names. Any panic is a finding, also one that the
+//! product would catch. Nothing that is parsed is run.
+
+#![no_main]
+
+#[allow(dead_code)]
+#[path = "../../cli/src/mcp/frames.rs"]
+mod frames;
+
+use std::path::PathBuf;
+use std::sync::LazyLock;
+use std::{env, fs};
+
+use agent_boundary::harness::{Boundary, Call, ToolCall};
+use agent_boundary::policy::Policy;
+use agent_boundary::proof::Gate;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+/// Small, so that the path for a frame past the limit is reached too.
+const MAX_INPUT_BYTES: usize = 1024;
+
+static TARGET: LazyLock<String> = LazyLock::new(|| env::var("FUZZ").unwrap());
+static FOLDER: LazyLock<TempDir> = LazyLock::new(|| TempDir::with_prefix_in("fuzz", ".").unwrap());
+static POLICY: LazyLock<Policy> = LazyLock::new(|| {
+    let starter = concat!(
+        "version = 1\npresets = ['claude', 'codex', 'gemini', 'filesystem', 'fetch']\n",
+        include_str!("../../cli/src/starter/commands.toml"),
+        "\n[paths]\nwrite = ['.']\ndeny = ['.env']\n[hosts]\nallow = ['*.example.test']",
+    );
+    Policy::load(saved("starter.toml", starter.as_bytes())).unwrap()
+});
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    let text = String::from_utf8_lossy(input);
+    match TARGET.as_str() {
+        "calls" => call(&text),
+        "policy" => {
+            drop(Policy::load(saved("harness.toml", input)).map_err(|error| error.to_string()))
+        }
+        "shell" => drop(POLICY.explain(&Call::new("Bash", json!({"command": text})))),
+        "frames" => {
+            let mut rest = input;
+            while futures::executor::block_on(frames::next(&mut rest)).is_some() {}
+        }
+        "hook" => drop(ToolCall::from_hook(&text).map(|(call, _)| POLICY.decide(call).to_string())),
+        "scenarios" => {
+            let gate =
+                Gate::new(saved("harness.toml", b"version = 1"), [saved("scenarios.jsonl", input)]);
+            // No scenario may have an empty name, so this stops once the file is read.
+            gate.scenario("").run().unwrap_err().to_string();
+        }
+        other => panic!("there is no target {other}"),
+    }
+});
+
+/// Arguments that are accepted must read back as the same value.
+fn call(text: &str) {
+    let _ = ToolCall::parse(text).map(|call| call.error(call.call()));
+    if let Ok(permit) = Boundary::new().admit(Call::parse("tool", text)) {
+        let again: Value = Call::parse("tool", &permit.args().to_string()).args().clone();
+        assert!(again == *permit.args() || again == json!({}), "{again}");
+    }
+}
+
+fn saved(name: &str, content: &[u8]) -> PathBuf {
+    let file = FOLDER.path().join(name);
+    // Not in place, since a file system may flush a file that is cut to nothing and written again.
+    let _ = fs::remove_file(&file);
+    fs::write(&file, content).map(|()| file).unwrap()
+}
