@@ -169,7 +169,7 @@ fn a_version_1_journal_opens_whole() {
     let site = Site::sqlite();
     fs::copy(&fixture, &site.address).unwrap();
     let (desk, entries) = site.inbox();
-    assert_eq!(desk.verify(None).wait().unwrap().receipts(), 24);
+    assert_eq!(desk.verify(None).wait().unwrap().receipts(), 25);
     assert!(done(site.run("new").run(keyed(small("done")), site.tool())).1);
     assert_eq!(kind(site.run("denied").run(call("pay", "denied", 50_000), site.tool())), Denied);
     assert_eq!(
