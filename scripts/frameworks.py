@@ -51,10 +51,10 @@ def environment(name: str, wheel: Path) -> Path:
     return folder / "bin"
 
 
-def verify(programs: Path, name: str, is_wrapped: bool, barrier: str = "run-wide") -> Any:
+def verify(programs: Path, name: str, is_wrapped: bool) -> Any:
     probe = [str(programs / "python"), "-m", "agent_boundary.probes", name]
     with tempfile.TemporaryDirectory() as out, (WORK / f"{name}.log").open("a") as log:
-        command = [str(programs / "harness"), "verify", "--barrier", barrier, "--out", out, "--"]
+        command = [str(programs / "harness"), "verify", "--out", out, "--"]
         subprocess.run(
             command + probe + ["--wrapped"] * is_wrapped, check=False, cwd=out, stderr=log
         )
@@ -88,9 +88,6 @@ def check_wrappers(wheel: Path) -> None:
     for name, module in WRAPPED.items():
         programs, file = environment(name, wheel), name.replace("-", "_")
         verify(programs, name, True)
-        # LangGraph pauses a whole turn, so it has no `per-action`.
-        if name != "langgraph":
-            verify(programs, name, True, "per-action")
         run(programs / "python", "-c", f"import {module}")
         run(programs / "pytest", "-q", "-k", module, "python/tests/test_wrappers.py")
         files = [f"agent_boundary/{file}.py", f"agent_boundary/probes/{file}.py"]

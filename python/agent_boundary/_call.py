@@ -149,9 +149,9 @@ class Channel:
                 end = {"result": call.stored(result)}
             except Interrupted:
                 end = {}
-            except (Waiting, *call.pauses):
-                raise
-            except Exception as error:  # noqa: BLE001
+            except Exception as error:
+                if isinstance(error, (Waiting, *call.pauses)):
+                    raise
                 failure, end = error, _classed(error, call.tool)
             finally:
                 _current.reset(token)

@@ -64,7 +64,7 @@ class Wrapper:
             return str(stopped)
         if asked["mistakes"]:
             await self._withdraw(channel, [call])
-        return asked["mistakes"] and f"Not run: {asked['mistakes']}."  # type: ignore[no-any-return]
+        return asked["mistakes"] and f"Not run: {asked['mistakes']}."
 
     async def _withdraw(self, channel: Channel, calls: list[Call]) -> None:
         """For calls that will never reach their tool, and would hold the run for good."""

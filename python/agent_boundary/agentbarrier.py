@@ -35,7 +35,7 @@ _POLICY = """version = 1
 default = "allow"
 rules = [{ name = "gated", tools = ["*"], when = "facts.gated", decision = "ask" }]
 """
-_STATUSES = {
+_STATUSES: dict[type[BaseException], RunStatus] = {
     OutcomeUnknown: RunStatus.UNKNOWN,
     Cancelled: RunStatus.CANCELLED,
     TimedOut: RunStatus.TIMED_OUT,

@@ -56,12 +56,11 @@ impl Lifecycle<'_> {
         let mut settle = |id: String| {
             let mut action = self.current(&id)?;
             let was_held = action.state == State::Held && action.why.rule != READ_BACK;
-            if (was_held || action.state == State::Ready)
-                && action.run == run.name
-                && !self.hold_if_blocked(&run, &mut action)?
-                && was_held
-            {
-                self.enter(&mut action, State::Ready, Note::default())?;
+            if (was_held || action.state == State::Ready) && action.run == run.name {
+                let is_held = self.hold_if_blocked(&run, &mut action)?;
+                if was_held && !is_held {
+                    self.enter(&mut action, State::Ready, Note::default())?;
+                }
             }
             Ok((id, action.state))
         };

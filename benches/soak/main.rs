@@ -1,5 +1,7 @@
 //! Sixteen processes pay numbered tickets while they are killed and their disk fills up.
-//! `benches/soak` sets it up. Usage: soak JOURNAL FOLDER TICKETS KILLS [FILLER]
+//! `run` sets it up. Usage: soak JOURNAL FOLDER TICKETS KILLS [FILLER]
+
+#![allow(clippy::indexing_slicing, clippy::unwrap_used, reason = "a failure here is the finding")]
 
 mod audit;
 mod worker;
