@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use agent_boundary::gateway::{Finding, Gateway, Journal, Tool};
+use agent_boundary::gateway::{Finding, Gateway, Journal, Principal, Tool};
 use agent_boundary::harness::{Boundary, Call, Verdict};
 use bank::{Bank, Failure};
 use serde_json::json;
@@ -36,7 +36,9 @@ const STORIES: [(&str, &str, i64, Story); 6] = [
         agent.refund(50_000, Trouble::None)?;
         agent.person(|desk| {
             let entry = desk.pending().wait()?.pop().ok_or("nothing is pending")?;
-            Ok(desk.reject(&entry, "manager", "the order was delivered").wait()?)
+            Ok(desk
+                .reject(&entry, Principal::new("manager").because("the order was delivered"))
+                .wait()?)
         })?;
         agent.resume(50_000)
     }),

@@ -95,3 +95,9 @@ impl FakeAgent {
         }
     }
 }
+
+impl std::fmt::Debug for FakeAgent {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("FakeAgent")
+    }
+}

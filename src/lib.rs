@@ -8,6 +8,10 @@ pub mod fake_agent;
 #[cfg(feature = "gateway")]
 pub mod gateway;
 pub mod harness;
+#[cfg(any(feature = "policy", feature = "sandbox"))]
+mod journal_files;
+#[cfg(feature = "gateway")]
+mod lines;
 #[cfg(feature = "policy")]
 pub mod policy;
 #[cfg(all(feature = "policy", feature = "gateway"))]

@@ -1,18 +1,24 @@
-//! The verdict, from the ledger.
+//! The verdict, from the ledger. The journal is only asked whether it still has what it acknowledged.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs;
 use std::process::ExitCode;
 
-use agent_boundary::gateway::{Gateway, State};
+use agent_boundary::gateway::{Progress, State};
 
-use crate::{BATCH, Site, is_gated};
+use crate::{Site, is_gated};
 
-pub fn run(site: &Site, desk: &Gateway, disk_was_full: bool) -> ExitCode {
-    let (text, mut faults) = (fs::read_to_string(site.folder.join("ledger")).unwrap(), Vec::new());
+pub fn run(site: &Site, disk_was_full: bool) -> ExitCode {
+    let (text, desk) = (fs::read_to_string(site.folder.join("ledger")).unwrap(), site.desk());
+    let state = |id| desk.find(id).wait().map(|entry| entry.state()).ok();
+    let is_stopped = |batch| {
+        let status = desk.status(&format!("batch-{batch}")).wait();
+        status.is_ok_and(|status| matches!(status.progress, Progress::Stopped { .. }))
+    };
     let mut seen: BTreeMap<&str, HashSet<u64>> = BTreeMap::new();
+    // For each cancelled batch, the actions that had begun to commit.
     let mut too_late: HashMap<&str, Vec<&str>> = HashMap::new();
-    let mut approved = Vec::new();
+    let (mut approved, mut faults) = (HashSet::new(), Vec::new());
     for line in text.lines() {
         let words: Vec<_> = line.split(' ').collect();
         let (kind, number) = (words[0], words[1].parse().unwrap());
@@ -24,38 +30,49 @@ pub fn run(site: &Site, desk: &Gateway, disk_was_full: bool) -> ExitCode {
                 Some("after its cancel")
             }
             "told-paid" if !has("effect") => Some("with no effect"),
-            "did-reject" if desk.find(words[2]).wait().unwrap().state() != State::Rejected => {
+            "told-Rejected" if !has("will-reject") => Some("by nobody"),
+            "did-reject" if state(words[2]) != Some(State::Rejected) => Some("lost"),
+            "did-approve" if !approved.insert(words[2]) => Some("lost, and asked again"),
+            "did-approve" if state(words[2]).is_none_or(|state| state == State::Pending) => {
                 Some("lost")
             }
-            "did-approve" if approved.contains(&words[2]) => Some("lost, and asked again"),
+            "did-cancel" if !is_stopped(number) => Some("lost"),
             _ => None,
         };
         faults.extend(fault.map(|fault| format!("{line}: {fault}")));
-        approved.extend((kind == "did-approve").then(|| words[2]));
-        if kind == "did-cancel" {
-            too_late.entry(words[1]).or_insert(words[2..].to_vec());
+        match kind {
+            "did-cancel" => _ = too_late.entry(words[1]).or_insert(words[2..].to_vec()),
+            // A new try has no part in the old one's excuse.
+            "preparing" => too_late
+                .get_mut(words[2])
+                .into_iter()
+                .for_each(|begun| begun.retain(|id| *id != words[3])),
+            _ => {}
         }
         seen.entry(kind).or_default().insert(number);
     }
     let has = |kind, number| seen.get(kind).is_some_and(|numbers| numbers.contains(&number));
-    // A ticket at the start of a batch may have been taken by the one before, and cancelled with that.
     let is_excused = |ticket: u64| {
-        let batches = [ticket / BATCH, ticket.saturating_sub(8) / BATCH];
-        has("will-reject", ticket) || batches.into_iter().any(|batch| has("will-cancel", batch))
+        let was_cancelled = site.senders(ticket).any(|batch| has("will-cancel", batch));
+        has("told-Rejected", ticket) || has("told-Cancelled", ticket) && was_cancelled
     };
     let unpaid = (0..site.tickets).filter(|ticket| !has("effect", *ticket) && !is_excused(*ticket));
-    faults.extend(unpaid.map(|ticket| format!("ticket {ticket} was never paid")));
-    let count = |kind| seen.get(kind).map_or(0, HashSet::len);
+    faults.extend(unpaid.map(|ticket| format!("ticket {ticket}: never paid")));
+    let count = |kind: &str| seen.get(kind).map_or(0, HashSet::len);
+    let untried =
+        ["did-approve", "did-reject", "did-cancel"].into_iter().filter(|kind| count(kind) == 0);
+    faults.extend(untried.map(|kind| format!("{kind}: never tried")));
     let felt = count("met-Unavailable") + count("met-Unrecorded");
-    faults.extend((disk_was_full && felt == 0).then(|| "no call ever met the full disk".into()));
-    let receipts = desk.verify(None).wait().unwrap().receipts();
+    faults.extend((disk_was_full && felt == 0).then(|| "the full disk: never met".into()));
     println!(
-        "{} tickets: {} paid, {} approved, {} rejected, {} runs cancelled, {felt} met an unavailable journal; {receipts} receipts verify; {} faults",
+        "{} tickets: {} paid, {} approved, {} rejected, {} runs cancelled, {} looked up, {felt} met an unavailable journal; {} receipts verify; {} faults",
         site.tickets,
         count("effect"),
         count("did-approve"),
         count("did-reject"),
         count("did-cancel"),
+        count("looked-up"),
+        desk.verify(None).wait().unwrap().receipts(),
         faults.len()
     );
     faults.iter().take(20).for_each(|fault| println!("{fault}"));

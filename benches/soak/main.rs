@@ -1,27 +1,33 @@
 //! Sixteen processes pay numbered tickets while they are killed and their disk fills up.
 //! `run` sets it up. Usage: soak JOURNAL FOLDER TICKETS KILLS [FILLER]
+//!
+//! `SOAK_WITHOUT=key`, `approval` or `token` takes a guard away, and the audit must then fail.
 
 #![allow(clippy::indexing_slicing, clippy::unwrap_used, reason = "a failure here is the finding")]
 
 mod audit;
+mod person;
+mod receiver;
 mod worker;
 
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitCode};
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
-use agent_boundary::gateway::{Gateway, Journal, State};
+use agent_boundary::gateway::{Gateway, Journal};
 use agent_boundary::harness::Boundary;
 
 const WORKERS: u64 = 16;
 /// The tickets of one run.
 const BATCH: u64 = 200;
+/// A batch also sends this many tickets of the next, which another process is at.
+const OVERLAP: u64 = 4;
 const FULL_DISKS: u64 = 5;
 
+#[derive(Clone)]
 struct Site {
     journal: String,
     /// For the ledger, on another disk than the journal.
@@ -37,8 +43,24 @@ impl Site {
         }
     }
 
+    fn desk(&self) -> Gateway {
+        Gateway::new(Boundary::new(), self.journal())
+    }
+
+    /// The batches that send this ticket.
+    fn senders(&self, ticket: u64) -> impl Iterator<Item = u64> {
+        [ticket / BATCH, ticket.saturating_sub(OVERLAP) / BATCH].into_iter()
+    }
+
     fn ledger(&self) -> Ledger {
         Ledger(File::options().create(true).append(true).open(self.folder.join("ledger")).unwrap())
+    }
+
+    /// The share of the work. Batches end together, so in a short run the ledger's size says more.
+    fn done(&self) -> f64 {
+        let finished = (0..WORKERS).map(|worker| self.progress(worker) * BATCH).sum::<u64>();
+        let begun = fs::metadata(self.folder.join("ledger")).map_or(0, |file| file.len() / 120);
+        finished.max(begun.min(self.tickets * 9 / 10)) as f64 / self.tickets as f64
     }
 
     /// How many batches this worker has finished.
@@ -67,77 +89,112 @@ fn main() -> ExitCode {
         folder: words[1].clone().into(),
         tickets: words[2].parse().unwrap(),
     };
-    if let Ok(number) = env::var("SOAK_WORKER") {
-        return worker::run(&site, number.parse().unwrap());
+    match env::var("SOAK_WORKER").map(|number| number.parse().unwrap()) {
+        Ok(WORKERS) => person::run(&site),
+        Ok(number) => return worker::run(&site, number),
+        Err(_) => {}
     }
-    let (desk, since, is_over) =
-        (Gateway::new(Boundary::new(), site.journal()), Instant::now(), AtomicBool::new(false));
-    desk.pending().wait().unwrap();
-    let faults = thread::scope(|scope| {
-        scope.spawn(|| answer(&site, &desk, &is_over));
-        let faults =
-            supervise(&site, &words, words[3].parse().unwrap(), words.get(4).map(Path::new));
-        is_over.store(true, SeqCst);
-        faults
+    let (since, filler) = (Instant::now(), words.get(4).map(Path::new));
+    site.desk().pending().wait().unwrap();
+    let mut crew = Crew::start(&words);
+    let filling = filler.map(|filler| {
+        let (site, filler) = (site.clone(), filler.to_owned());
+        thread::spawn(move || fill_now_and_then(&site, &filler))
     });
-    println!("{faults}, in {:.0} s", since.elapsed().as_secs_f64());
-    audit::run(&site, &desk, words.len() > 4)
+    let (killed, memory) = crew.supervise(&site, words[3].parse().unwrap());
+    drop(crew);
+    filling.into_iter().for_each(|filling| filling.join().unwrap());
+    let disk =
+        filler.map_or("the full disk was SKIPPED".into(), |_| format!("{FULL_DISKS} full disks"));
+    let [early, late] = [3, 9].map(|tenths| memory[(memory.len() - 1) * tenths / 10]);
+    let (took, verdict) = (since.elapsed().as_secs(), audit::run(&site, filler.is_some()));
+    println!(
+        "{killed} kills, {disk}, {took} s; a worker had {early:.1} MB after 30% of its time and {late:.1} MB after 90%"
+    );
+    assert!(late < early + 3.0, "its memory grew");
+    verdict
 }
 
-/// Faults are spread over the work, so that they all come however fast it goes.
-fn supervise(site: &Site, words: &[String], kills: u64, filler: Option<&Path>) -> String {
-    let start = |number: u64| {
-        Command::new(env::current_exe().unwrap())
-            .args(words)
-            .env("SOAK_WORKER", number.to_string())
-            .spawn()
+/// The workers by their numbers, then the person.
+struct Crew<'a> {
+    words: &'a [String],
+    processes: Vec<Child>,
+}
+
+impl<'a> Crew<'a> {
+    fn start(words: &'a [String]) -> Self {
+        let mut crew = Self { words, processes: Vec::new() };
+        crew.processes = (0..=WORKERS as usize).map(|number| crew.spawn(number)).collect();
+        crew
+    }
+
+    fn spawn(&self, number: usize) -> Child {
+        let mut command = Command::new(env::current_exe().unwrap());
+        command.args(self.words).env("SOAK_WORKER", number.to_string()).spawn().unwrap()
+    }
+
+    fn is_at_work(&mut self, number: usize) -> bool {
+        self.processes[number]
+            .try_wait()
             .unwrap()
-    };
-    let mut workers: Vec<(u64, Child)> =
-        (0..WORKERS).map(|number| (number, start(number))).collect();
-    let (mut killed, mut filled, mut memory) = (0, 0, Vec::new());
-    while !workers.is_empty() {
-        let done = (0..WORKERS).map(|worker| site.progress(worker) * BATCH).sum::<u64>() as f64
-            / site.tickets as f64;
-        // The first is spared, so that its memory shows any growth.
-        let victim = fastrand::usize(..workers.len());
-        if killed < kills && killed as f64 <= kills as f64 * done * 1.2 && workers[victim].0 != 0 {
-            let (number, process) = &mut workers[victim];
-            process.kill().unwrap();
-            killed += u64::from(!process.wait().unwrap().success());
-            *process = start(*number);
+            .inspect(|ended| assert!(ended.success()))
+            .is_none()
+    }
+
+    /// Kills them all before any starts anew. Returns how many were still at work.
+    fn kill(&mut self, numbers: std::ops::Range<usize>) -> u64 {
+        let victims: Vec<_> = numbers.filter(|number| self.is_at_work(*number)).collect();
+        victims.iter().for_each(|number| self.processes[*number].kill().unwrap());
+        let killed = victims
+            .iter()
+            .filter(|number| !self.processes[**number].wait().unwrap().success())
+            .count();
+        victims.into_iter().for_each(|number| self.processes[number] = self.spawn(number));
+        killed as u64
+    }
+
+    /// Kills are spread over the work, so that they all come however fast it goes. The first worker is
+    /// spared them, so that its memory shows any growth, except once, when nothing is left alive.
+    fn supervise(&mut self, site: &Site, kills: u64) -> (u64, Vec<f64>) {
+        let everyone = 0..self.processes.len();
+        while site.done() < 0.03 {
+            assert!(everyone.clone().filter(|number| self.is_at_work(*number)).count() > 1);
+            thread::sleep(Duration::from_millis(20));
         }
-        if let Some(filler) = filler.filter(|_| {
-            filled < FULL_DISKS && (filled + 1) as f64 <= done * (FULL_DISKS + 2) as f64
-        }) {
-            fill(filler);
-            filled += 1;
-        }
-        if let Some((0, spared)) = workers.first() {
-            let status = fs::read_to_string(format!("/proc/{}/status", spared.id())).unwrap();
-            let kilobytes = status.lines().find_map(|line| {
-                line.strip_prefix("VmRSS:")?.trim_end_matches("kB").trim().parse::<f64>().ok()
+        let (all_at_once, mut killed, mut memory) = (self.kill(everyone.clone()), 0, Vec::new());
+        while everyone.clone().filter(|number| self.is_at_work(*number)).count() > 1 {
+            if killed < kills && killed as f64 <= 20.0 + kills as f64 * site.done() * 1.2 {
+                let victim = fastrand::usize(1..everyone.end);
+                killed += self.kill(victim..victim + 1);
+            }
+            let status = fs::read_to_string(format!("/proc/{}/status", self.processes[0].id()));
+            let kilobytes = status.unwrap_or_default().lines().find_map(|line| {
+                line.strip_prefix("RssAnon:")?.trim_end_matches("kB").trim().parse::<f64>().ok()
             });
             memory.extend(kilobytes.map(|kilobytes| kilobytes / 1000.0));
+            thread::sleep(Duration::from_millis(fastrand::u64(5..40)));
         }
-        workers.retain_mut(|(_, process)| {
-            process.try_wait().unwrap().inspect(|ended| assert!(ended.success())).is_none()
-        });
-        thread::sleep(Duration::from_millis(fastrand::u64(5..40)));
+        assert_eq!(killed, kills, "the work ended before the kills did");
+        (killed + all_at_once, memory)
     }
-    assert_eq!(killed, kills, "the work ended before the kills did");
-    let at = |tenths: usize| memory[(memory.len() - 1) * tenths / 10];
-    assert!(at(9) < at(3) * 1.5, "memory grew from {} to {} MB", at(3), at(9));
-    let disk = if filler.is_some() {
-        format!("{filled} full disks")
-    } else {
-        "the full disk was SKIPPED".into()
-    };
-    format!(
-        "{killed} kills, {disk}; a worker had {:.1} MB after 30% of its time and {:.1} MB after 90%",
-        at(3),
-        at(9)
-    )
+}
+
+impl Drop for Crew<'_> {
+    fn drop(&mut self) {
+        self.processes
+            .iter_mut()
+            .for_each(|process| _ = process.kill().and_then(|()| process.wait()));
+    }
+}
+
+fn fill_now_and_then(site: &Site, filler: &Path) {
+    for time in 1..=FULL_DISKS {
+        while site.done() * ((FULL_DISKS + 2) as f64) < time as f64 {
+            thread::sleep(Duration::from_millis(20));
+        }
+        assert!(site.done() < 1.0, "the work ended before the disk was filled");
+        fill(filler);
+    }
 }
 
 /// Takes all the space that is left, for three seconds.
@@ -160,44 +217,4 @@ fn fill(filler: &Path) {
     }
     thread::sleep(Duration::from_secs(3));
     fs::remove_file(filler).unwrap();
-}
-
-/// The person. What they mean to do goes into the ledger first, and what was acknowledged afterwards.
-fn answer(site: &Site, desk: &Gateway, is_over: &AtomicBool) {
-    let (ledger, mut cancelled) = (site.ledger(), 0);
-    while !is_over.load(SeqCst) {
-        for entry in desk
-            .pending()
-            .wait()
-            .unwrap_or_default()
-            .iter()
-            .filter(|entry| entry.state() == State::Pending)
-        {
-            let ticket: u64 = entry.call().arg("ticket").unwrap();
-            let verb = if ticket % 300 == 50 { "reject" } else { "approve" };
-            ledger.add(format!("will-{verb} {ticket}"));
-            let answered = if verb == "reject" {
-                desk.reject(entry, "person", "")
-            } else {
-                desk.approve(entry, "person")
-            };
-            answered
-                .wait()
-                .into_iter()
-                .for_each(|()| ledger.add(format!("did-{verb} {ticket} {}", entry.id())));
-        }
-        let worker = fastrand::u64(..WORKERS);
-        let batch = site.progress(worker) * WORKERS + worker;
-        if cancelled * 25 <= batch {
-            ledger.add(format!("will-cancel {batch}"));
-            if let Ok(too_late) = desk.cancel(&format!("batch-{batch}"), "person").wait() {
-                ledger.add(format!(
-                    "did-cancel {batch}{}",
-                    String::from_iter(too_late.iter().map(|entry| format!(" {}", entry.id())))
-                ));
-                cancelled += 1;
-            }
-        }
-        thread::sleep(Duration::from_millis(20));
-    }
 }

@@ -1,53 +1,34 @@
 //! One process. Started again, it does its unfinished batch over.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, Write};
+use std::io::Write;
 use std::process::ExitCode;
 use std::thread;
 use std::time::Duration;
 
 use agent_boundary::gateway::{
-    Barrier, Finding, Gateway, Run, RunOptions, Stopped, StoppedKind, Tool,
+    Barrier, Gateway, Request, Run, RunOptions, Stopped, StoppedKind, Tool,
 };
 use agent_boundary::harness::{Boundary, Call, Verdict};
 use serde_json::json;
 
-use crate::{BATCH, Ledger, Site, WORKERS, is_gated};
+use crate::receiver::Receiver;
+use crate::{BATCH, OVERLAP, Site, WORKERS, is_gated};
 
 const THREADS: u64 = 8;
-/// It also sends this many tickets of the next batch, which another process is at.
-const OVERLAP: u64 = 4;
 
 pub fn run(site: &Site, number: u64) -> ExitCode {
     let rules = Boundary::new().try_rule("gated", |call| {
-        Ok(if is_gated(call.arg("ticket")?) { Verdict::ask("large") } else { Verdict::Allow })
+        let asks = is_gated(call.arg("ticket")?) && !lacks("approval");
+        Ok(if asks { Verdict::ask("large") } else { Verdict::Allow })
     });
-    let (ledger, receiver) = (site.ledger(), site.folder.join("ledger"));
-    // A worker that Postgres takes for dead may only be slow, so "absent" needs its process to be gone.
-    let gateway =
-        Gateway::new(rules, site.journal()).tool("pay", Tool::write().fenced().key(["ticket"]));
-    let gateway = gateway.reconciler(Duration::from_secs(60), move |entry| {
-        let ticket = format!(" {} ", entry.call().args()["ticket"]);
-        let lines = || {
-            BufReader::new(File::open(&receiver).unwrap())
-                .lines()
-                .map(Result::unwrap)
-                .filter(|line| line.contains(&ticket))
-        };
-        let is_alive = |line: String| {
-            Some(
-                std::path::Path::new("/proc")
-                    .join(line.strip_prefix(&format!("preparing{ticket}"))?)
-                    .exists(),
-            )
-        };
-        let may_land = lines().filter_map(is_alive).last().unwrap_or(false);
-        match lines().any(|line| line.starts_with(&format!("effect{ticket}"))) {
-            true => Finding::Committed(Some("paid".into())),
-            false if may_land => Finding::Unavailable("its sender is alive".into()),
-            false => Finding::Absent,
-        }
-    });
+    let (receiver, asked) = (Receiver::new(site), Receiver::new(site));
+    let key = (!lacks("key")).then_some("ticket");
+    let gateway = Gateway::new(rules, site.journal())
+        .tool("pay", Tool::write().fenced().key(key))
+        .reconciler(Duration::from_secs(60), move |entry| {
+            asked.look_up(entry.call().arg("ticket").unwrap())
+        });
     let mut progress = File::options()
         .create(true)
         .append(true)
@@ -66,9 +47,12 @@ pub fn run(site: &Site, number: u64) -> ExitCode {
         let tickets = batch * BATCH..site.tickets.min((batch + 1) * BATCH + OVERLAP);
         thread::scope(|scope| {
             for lane in 0..THREADS {
-                let (own, run, ledger) =
-                    (tickets.clone().filter(move |ticket| ticket % THREADS == lane), &run, &ledger);
-                scope.spawn(move || own.for_each(|ticket| pay(run, ledger, (batch, ticket))));
+                let (own, run, receiver) = (
+                    tickets.clone().filter(move |ticket| ticket % THREADS == lane),
+                    &run,
+                    &receiver,
+                );
+                scope.spawn(move || own.for_each(|ticket| pay(run, receiver, (batch, ticket))));
             }
         });
         progress.write_all(b".").unwrap();
@@ -76,12 +60,19 @@ pub fn run(site: &Site, number: u64) -> ExitCode {
     ExitCode::SUCCESS
 }
 
-fn pay(run: &Run, ledger: &Ledger, (batch, ticket): (u64, u64)) {
+fn pay(run: &Run, receiver: &Receiver, (batch, ticket): (u64, u64)) {
+    let ledger = &receiver.ledger;
     loop {
-        let outcome = run.run(Call::new("pay", json!({"ticket": ticket})), |action| {
-            ledger.add(format!("preparing {ticket} {}", std::process::id()));
-            let token = action.commit().wait()?;
-            ledger.add(format!("effect {ticket} {batch} {}", token.id()));
+        let request = Request::new(Call::new("pay", json!({"ticket": ticket}))).unnumbered();
+        let outcome = run.run(request, |action| {
+            let effect = format!("effect {ticket} {batch} {}", action.id());
+            receiver.prepare(ticket, batch, action.id());
+            if lacks("token") {
+                thread::sleep(Duration::from_millis(100));
+            } else {
+                action.commit().wait()?;
+            }
+            ledger.add(effect);
             Ok::<_, Stopped>("paid".to_owned())
         });
         match outcome {
@@ -95,14 +86,13 @@ fn pay(run: &Run, ledger: &Ledger, (batch, ticket): (u64, u64)) {
                 }
                 rest();
             }
-            Err(stopped) => {
-                return assert!(
-                    matches!(stopped.kind(), StoppedKind::Rejected | StoppedKind::Cancelled),
-                    "{stopped}"
-                );
-            }
+            Err(stopped) => return ledger.add(format!("told-{:?} {ticket}", stopped.kind())),
         }
     }
+}
+
+fn lacks(guard: &str) -> bool {
+    std::env::var("SOAK_WITHOUT").is_ok_and(|without| without == guard)
 }
 
 fn rest() {

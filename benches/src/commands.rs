@@ -138,12 +138,7 @@ pub fn exec() {
     .unwrap();
     fs::write(project.join(".env"), "").unwrap();
     ours.args(["exec", "--", "true"]);
-    let mut peer = Command::new("bwrap");
-    let system = "--unshare-all --die-with-parent --new-session --clearenv --proc /proc --dev /dev --tmpfs /tmp \
-                  --ro-bind /usr /usr --ro-bind /etc /etc --symlink usr/bin /bin --symlink usr/lib /lib --symlink usr/lib64 /lib64";
-    peer.args(system.split_whitespace()).arg("--bind").args([&project, &project]);
-    peer.arg("--ro-bind").args([project.join("harness.toml"), project.join("harness.toml")]);
-    peer.args(["--ro-bind", "/dev/null"]).arg(project.join(".env")).arg("/bin/true");
+    let mut peer = bubblewrap(harness(folder.path()), &project);
     let sandbox = Policy::load(project.join("harness.toml")).unwrap().sandbox().unwrap();
     let in_process = || assert!(sandbox.command("true").current_dir(&project).run().is_ok());
     let [theirs, command, small] = race(
@@ -159,4 +154,23 @@ pub fn exec() {
     );
     row("That call from a 500 MB parent", large, ("a small parent", small), Some(1.2));
     drop(ballast);
+}
+
+/// With the mounts that a command finds in our sandbox.
+fn bubblewrap(mut ours: Command, project: &Path) -> Command {
+    let inside = ours.args(["exec", "--", "cat", "/proc/self/mountinfo"]).stdout(Stdio::piped());
+    let mounts = String::from_utf8(inside.output().unwrap().stdout).unwrap();
+    let places = mounts.lines().map(|line| line.split(' ').nth(4).unwrap());
+    let system: Vec<_> = places
+        .filter(|at| ["/usr", "/etc/", "/sys/"].iter().any(|top| at.starts_with(top)))
+        .collect();
+    assert!(system.contains(&"/etc/passwd"), "{mounts}");
+    let mut peer = Command::new("bwrap");
+    let own = "--unshare-all --die-with-parent --new-session --clearenv --proc /proc --dev /dev --tmpfs /tmp \
+               --symlink usr/bin /bin --symlink usr/lib /lib --symlink usr/lib64 /lib64";
+    peer.args(own.split_whitespace()).args(system.into_iter().flat_map(|at| ["--ro-bind", at, at]));
+    peer.arg("--bind").args([project, project]);
+    peer.arg("--ro-bind").args([project.join("harness.toml"), project.join("harness.toml")]);
+    peer.args(["--ro-bind", "/dev/null"]).arg(project.join(".env")).arg("/bin/true");
+    peer
 }

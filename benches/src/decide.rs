@@ -17,15 +17,13 @@ const ROUNDS: usize = 31;
 type Case = (String, Value, bool);
 
 pub fn run() {
-    let medians = [10, 100, 1000].map(|rules| {
-        let calls: Vec<Case> = (0..CALLS).map(|n| case(n / 2 * 7 % rules, n % 2 == 0)).collect();
+    for rules in [10, 100, 1000] {
+        let calls = calls(rules);
         let (ours, floor, (all, each)) = (ours(rules), floor(rules), cedar_sets(rules));
         let [ours, floor, best] = race(
             ROUNDS,
             [
-                contender(&calls, ROUNDS, |tool, args| {
-                    ours.decide(Call::new(tool, args)).decision() == Decision::Allow
-                }),
+                contender(&calls, ROUNDS, allows(&ours)),
                 contender(&calls, ROUNDS, |tool, args| floor[tool](&args)),
                 contender(&calls, ROUNDS, cedar_decider(rules, |tool| &each[tool])),
             ],
@@ -36,9 +34,20 @@ pub fn run() {
         row(&path, ours, ("Cedar, a set per tool", best), Some(1.0 / 3.0));
         row(&path, ours, ("Cedar, one set", usual / CALLS as f64), None);
         row(&path, ours, ("closures", floor), Some(4.0));
-        ours
-    });
-    row("Decision, 1000 rules", medians[2], ("10 rules", medians[0]), Some(1.5));
+    }
+    let (calls, policies) = (calls(10), [10, 1000].map(ours));
+    let contenders = policies.each_ref().map(|policy| contender(&calls, ROUNDS, allows(policy)));
+    let [few, many] = race(ROUNDS, contenders).map(|seconds| seconds / CALLS as f64);
+    row("The same calls under 1000 rules", many, ("under 10", few), Some(1.5));
+}
+
+/// Spread over this many tools.
+fn calls(tools: usize) -> Vec<Case> {
+    (0..CALLS).map(|n| case(n / 2 * 7 % tools, n % 2 == 0)).collect()
+}
+
+fn allows(policy: &Policy) -> impl Fn(&str, Value) -> bool {
+    |tool, args| policy.decide(Call::new(tool, args)).decision() == Decision::Allow
 }
 
 /// Each gets values of its own, made before the clock starts.
@@ -123,7 +132,7 @@ fn cedar_sets(rules: usize) -> (cedar::PolicySet, HashMap<String, cedar::PolicyS
     (String::from_iter((0..rules).map(text)).parse().unwrap(), each.collect())
 }
 
-/// Its ids are parsed beforehand. Cedar has no URLs, so its host parses them.
+/// Its ids are parsed beforehand, and its context is built without its JSON reader. Cedar has no URLs, so its host parses them.
 fn cedar_decider<'a>(
     rules: usize,
     set: impl Fn(&str) -> &'a cedar::PolicySet,
@@ -133,11 +142,16 @@ fn cedar_decider<'a>(
         (0..rules).map(|n| (format!("tool_{n}"), id(&format!("Action::\"tool_{n}\"")))).collect();
     let (agent, authorizer, entities) =
         (id("Agent::\"agent\""), cedar::Authorizer::new(), cedar::Entities::empty());
-    move |tool, mut args| {
-        if let Some(host) = host_of(&args) {
-            args["host"] = host.into();
-        }
-        let context = cedar::Context::from_json_value(args, None).unwrap();
+    move |tool, args| {
+        let host = host_of(&args).map(|host| ("host".to_owned(), host.into()));
+        let Value::Object(args) = args else { unreachable!() };
+        let context = cedar::Context::from_pairs(args.into_iter().chain(host).map(
+            |(name, value)| match value {
+                Value::String(text) => (name, cedar::RestrictedExpression::new_string(text)),
+                number => (name, cedar::RestrictedExpression::new_long(number.as_i64().unwrap())),
+            },
+        ))
+        .unwrap();
         let request =
             cedar::Request::new(agent.clone(), actions[tool].clone(), agent.clone(), context, None);
         authorizer.is_authorized(&request.unwrap(), set(tool), &entities).decision()

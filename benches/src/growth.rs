@@ -2,15 +2,19 @@
 
 use std::fs;
 use std::hint::black_box;
+use std::io::{self, Read, Write};
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
+use agent_boundary::agent::{Agent, Function, Prompt, Team, Turn};
+use agent_boundary::gateway::{Progress, RunOptions};
 use agent_boundary::harness::{Call, Distiller};
 use agent_boundary::policy::Policy;
 use serde_json::json;
 
 use crate::commands::{call_the_hook, harness, succeed};
 use crate::durable::{crowd, gateway, open, write};
-use crate::{Contender, peak_memory, race, row, scratch, time, verdict};
+use crate::{Contender, given, heap, peak_memory, race, row, scratch, time, verdict};
 
 pub fn million() {
     let folders = [scratch(), scratch()];
@@ -18,7 +22,7 @@ pub fn million() {
     let gateways = tops.map(|top| gateway(&top.join("journal.db")));
     (0..125).for_each(|_| crowd(&open(&gateways[1], 64), 125));
     // What the filling left for the system to write must not count against the next syncs.
-    succeed(&mut std::process::Command::new("sync"));
+    succeed(&mut Command::new("sync"));
     tops.iter().for_each(|top| succeed(harness(top).arg("init")));
     let runs = gateways.each_ref().map(|gateway| open(gateway, 1).remove(0));
     let compare = |path: &str, each: usize, work: &dyn Fn(usize)| {
@@ -52,6 +56,11 @@ pub fn sizes() {
     let tenfold = |path: &str, usual: usize, work: &dyn Fn(usize) -> Contender<'static>| {
         let [small, large] = race(9, [work(usual), work(usual * 10)]);
         row(path, large, ("a tenth of it", small), Some(12.0));
+        let [small, large] = [work(usual), work(usual * 10)].map(heap::peak_of);
+        let (ratio, verdict) = (large / small, verdict(large <= small * 12.0));
+        println!(
+            "| Its heap | {large:.2} MB | a tenth of it: {small:.2} MB | {ratio:.2} | ≤ 12.00 | {verdict} |"
+        );
     };
     let run = open(&gateway(&folder.path().join("journal.db")), 1).remove(0);
     tenfold("A call and a result of 1 MB", 10_000, &|items| {
@@ -74,6 +83,22 @@ pub fn sizes() {
             .unwrap();
         Box::new(move || drop(Policy::load(&file).unwrap()))
     });
+    tenfold("A run of 1,000 turns", 100, &|turns| {
+        let model = move |prompt: &Prompt| match prompt.turn < turns {
+            true => Turn::call("page", json!({"number": prompt.turn})),
+            false => Turn::say("done"),
+        };
+        let page = Function::new("page", "", json!({}), |call| Ok(call.to_string().repeat(20)));
+        let team = Team::new(gateway(&folder.path().join("runs.db"))).context(8000);
+        let team = team.tool(page).agent(Agent::new("reader", model));
+        Box::new(move || {
+            let run = RunOptions::new(fastrand::u64(..).to_string()).max_steps(2000);
+            assert!(matches!(
+                team.run(run, "agent", "read").unwrap().progress,
+                Progress::Done { .. }
+            ));
+        })
+    });
     tenfold("Distilling 100,000 lines", 10_000, &|lines| {
         let log = String::from_iter(
             (0..lines).map(|n| format!("request {n} was served from the cache\n")),
@@ -82,4 +107,34 @@ pub fn sizes() {
             drop(black_box(Distiller::new(500).distill(log.clone(), "which request failed")))
         })
     });
+}
+
+/// These three answer an overlong line and go on, so each must pass over the rest without keeping it.
+pub fn limits() {
+    let folder = scratch();
+    fs::write(folder.path().join("harness.toml"), "version = 1").unwrap();
+    for words in ["check", "serve", "mcp -- cat"] {
+        let mut capped = Command::new("sh");
+        capped.args(["-c", "ulimit -d 300000 && exec \"$@\"", "-"]).arg(given("HARNESS_BIN"));
+        capped.args(["--journal", "journal.db"]).args(words.split(' ')).current_dir(&folder);
+        let since = Instant::now();
+        let mut child = capped
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
+        let mut input = child.stdin.as_ref().unwrap();
+        io::copy(&mut io::repeat(b'x').take(1 << 30), &mut input)
+            .and_then(|_| writeln!(input))
+            .unwrap();
+        let memory = peak_memory(child.id()).unwrap();
+        drop(child.stdin.take());
+        let said = String::from_utf8(child.wait_with_output().unwrap().stdout).unwrap();
+        let (name, took) = (words.split(' ').next().unwrap(), time(since.elapsed().as_secs_f64()));
+        println!(
+            "| `{name}`, a line of 1 GiB | {took}, {memory:.0} MB | | | refused, in 300 MB | {} |",
+            verdict(said.contains("64 MiB"))
+        );
+    }
 }

@@ -4,6 +4,7 @@ mod commands;
 mod decide;
 mod durable;
 mod growth;
+mod heap;
 
 use std::env;
 use std::path::PathBuf;
@@ -12,13 +13,14 @@ use std::time::Instant;
 type Contender<'a> = Box<dyn FnMut() + 'a>;
 
 fn main() {
-    let parts: [(&str, fn()); 7] = [
+    let parts: [(&str, fn()); 8] = [
         ("decide", decide::run),
         ("write", durable::run),
         ("hook", commands::hook),
         ("mcp", commands::mcp),
         ("exec", commands::exec),
         ("size", growth::sizes),
+        ("limits", growth::limits),
         ("million", growth::million),
     ];
     let wanted: Vec<_> = env::args().skip(1).collect();

@@ -125,10 +125,9 @@ pub(crate) fn run(command: &Command, common: &Common) -> Result<bool, Failure> {
             }
             (id, "Approved")
         }
-        Command::Reject { id, by } => desk
-            .reject(&desk.find(id).wait()?, by.principal(), &by.reason)
-            .wait()
-            .map(|()| (id, "Rejected"))?,
+        Command::Reject { id, by } => {
+            desk.reject(&desk.find(id).wait()?, by.signed()).wait().map(|()| (id, "Rejected"))?
+        }
         Command::Resolve { id, finding, by } => {
             let finding = if let Found::Absent = finding {
                 Finding::Absent

@@ -4,13 +4,13 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
-use agent_boundary::gateway::{Gateway, Principal, RunOptions};
+use agent_boundary::gateway::{Gateway, Journal, Principal, RunOptions};
 use agent_boundary::harness::{Boundary, Call, Verdict};
 use agent_boundary::policy::Policy;
 use agent_boundary::sandbox::{self, Command, Piece, Refusal, Sandbox};
 use serde_json::json;
 
-use crate::{Common, Failure};
+use crate::Failure;
 
 /// A command that retries without end must not fill the disk with receipts.
 const MAX_TOLD: u32 = 1000;
@@ -52,16 +52,16 @@ impl Leniency {
 }
 
 impl Witness {
-    /// Opens the journal now, which also keeps its files in place under their covers.
+    /// Waits until the journal is open, which also keeps its files in place under their covers.
     pub(crate) fn new(
-        common: &Common,
+        journal: Journal,
         policy: &Policy,
         run: RunOptions,
         principal: Principal,
     ) -> Result<Self, Failure> {
         let rules =
             Boundary::new().try_rule("hosts", |call| Ok(Verdict::Deny(call.fact("reason")?)));
-        let gateway = Gateway::new(rules, common.open_journal(true)?);
+        let gateway = Gateway::new(rules, journal);
         if let Err(error) = gateway.grants().wait()
             && policy.lists_hosts()
         {

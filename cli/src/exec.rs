@@ -60,9 +60,11 @@ pub(crate) fn run(options: &Options, common: &Common) -> Result<u8, Failure> {
     if options.status {
         return status(common);
     }
+    let journal = common.open_journal_ahead()?;
     let policy = common.load(Loader::default())?;
     let (run, principal) = (crate::new_run_name("exec"), options.agent.principal());
-    let witness = confined::Witness::new(common, &policy, run.into(), principal)?;
+    let witness = confined::Witness::new(journal.clone(), &policy, run.into(), principal)?;
+    common.leave_open_while_short(journal);
     let command =
         options.leniency.command(&policy, &options.command, options.read_only, witness)?;
     let (stdin, stdout, stderr) = (io::stdin(), io::stdout(), io::stderr());

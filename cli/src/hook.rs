@@ -3,9 +3,9 @@
 //! These hosts run the tool when a hook crashes or is slow, so every failure here ends as a block.
 
 use std::io::{self, Read, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 use std::{fs, process, thread};
 
 use agent_boundary::gateway::{Barrier, Handover, Principal, Request, StoppedKind};
@@ -111,6 +111,7 @@ pub(crate) fn run(options: &Options, common: &Common) -> Result<(), Failure> {
             }
             reason
         }
+        Ok(other) => format!("Not run: harness cannot hand this call over as {other:?}."),
         Err(refusal) => refusal,
     };
     // The host's JSON, a reason on stderr and status 2: no one of them blocks on every host.
@@ -149,14 +150,7 @@ fn decide(host: Host, common: &Common, principal: Principal) -> Result<Decided, 
         .read_to_string(&mut input)
         .map_err(|error| unreadable(&error))?;
     // Only `harness doctor` reads the stamp, so failing to write it refuses nothing.
-    let _ = host.stamp().map(|stamp| {
-        stamp.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| {
-            fs::write(
-                stamp,
-                common.pinned_policy().unwrap_or_default().as_os_str().as_encoded_bytes(),
-            )
-        })
-    });
+    let _ = host.stamp().map(|stamp| renew(&stamp, &common.pinned_policy().unwrap_or_default()));
     let (call, fields) = ToolCall::from_hook(&input).map_err(|error| unreadable(&error))?;
     let text = |key| fields.get(key).and_then(Value::as_str).filter(|text| !text.is_empty());
     if text("hook_event_name").is_some_and(|event| event != host.event()) {
@@ -165,12 +159,11 @@ fn decide(host: Host, common: &Common, principal: Principal) -> Result<Decided, 
     let conversation = text("session_id").ok_or_else(|| unreadable(&"it has no `session_id`"))?;
     let call = text("cwd").into_iter().fold(call, |call, cwd| call.with_cwd(cwd));
 
+    let journal = common.open_journal_ahead()?;
     let policy = common.load(Loader::default())?;
     let options = policy.run_options(format!("{}:{conversation}", host.name()));
     let options = options.scope(format!("hook {}", host.name())).barrier(Barrier::PerAction);
-    let run = notify::gateway(&policy, Sees::Calls, common.open_journal(true)?)?
-        .open(options, principal)
-        .wait()?;
+    let run = notify::gateway(&policy, Sees::Calls, journal)?.open(options, principal).wait()?;
     let request = match call.name().starts_with("mcp_") {
         true => Request::new(call).relayed(text("tool_use_id")),
         false => Request::new(call),
@@ -182,6 +175,15 @@ fn decide(host: Host, common: &Common, principal: Principal) -> Result<Decided, 
         (StoppedKind::Pending, Some(id)) => output::awaiting_approval(&stopped, id),
         _ => stopped.to_string(),
     }))
+}
+
+/// A file that is cut short and written again is flushed at once, so it is only touched if that will do.
+fn renew(stamp: &Path, policy: &Path) -> io::Result<()> {
+    let text = policy.as_os_str().as_encoded_bytes();
+    if fs::read(stamp).is_ok_and(|earlier| earlier == text) {
+        return fs::File::open(stamp)?.set_modified(SystemTime::now());
+    }
+    stamp.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(stamp, text))
 }
 
 #[test]

@@ -59,9 +59,7 @@ pub(crate) fn run(options: &Options, common: &Common) -> Result<(), Failure> {
         drafted.as_deref().unwrap_or_default(),
         sandbox,
     ];
-    let first_tool =
-        drafted.iter().flat_map(|tables| tables.lines()).find_map(|line| line.split_once(" = {"));
-    let its_call = json!({"name": first_tool.map(|(name, _)| name).filter(|name| !name.starts_with('"')).unwrap_or("some_tool"), "args": {}}).to_string();
+    let its_call = draft::trial(drafted.as_deref().unwrap_or_default()).to_string();
     let (presets, parts, trial): (_, &[&str], _) = match options.preset {
         None if drafted.is_some() => ("", &for_a_server, its_call.as_str()),
         None => (r#""claude", "codex", "gemini""#, &coding, shell),
@@ -101,11 +99,13 @@ pub(crate) fn run(options: &Options, common: &Common) -> Result<(), Failure> {
         },
     )?;
     let name = file.to_string_lossy();
+    let flag = shlex::try_quote(&name).ok().filter(|_| name != POLICY);
+    let flag = visible(&flag.map(|name| format!(" --policy {name}")).unwrap_or_default());
     match common.json {
         true => writeln!(io::stdout(), "{}", json!({"policy": name}))?,
         false => writeln!(
             io::stdout(),
-            "Wrote {}. Read it, then try:\n  echo '{trial}' | harness check --explain",
+            "Wrote {}. Read it, then try:\n  echo '{trial}' | harness check --explain{flag}",
             visible(&name)
         )?,
     }

@@ -51,24 +51,19 @@ enum Decision {
 pub(crate) fn run(options: &Options, common: &Common) -> Result<(), Failure> {
     let (desk, out) = (common.desk()?, &mut io::stdout());
     if options.verify {
-        let archived =
-            options.archives.iter().try_fold(Head::default(), |head, file| head.through(file))?;
-        let start = desk.first_head().wait()?;
-        if !options.archives.is_empty() && archived != start {
-            return Err(Failure::Refused(format!(
-                "the archives end at {archived}, and the journal goes on from {start}"
-            )));
-        }
-        let head = desk.verify(options.head.clone()).wait()?;
-        let checked = head.receipts() - start.receipts() + archived.receipts();
+        let (head, skipped) = match options.archives.as_slice() {
+            [] => (desk.verify(options.head.clone()).wait()?, desk.first_head().wait()?.receipts()),
+            archives => (desk.verify_with(archives, options.head.clone())?, 0),
+        };
+        let checked = head.receipts().saturating_sub(skipped);
         return Ok(match common.json {
             true => {
                 writeln!(out, "{}", json!({"receipts": checked, "head": head.to_string()}))
             }
             false => writeln!(
                 out,
-                "All {checked} receipts hold{}. Keep this head elsewhere:\n{head}",
-                if archived == start { "" } else { " that are not archived" }
+                "All {checked} receipts{} hold. Keep this head elsewhere:\n{head}",
+                if skipped == 0 { "" } else { " that are not archived" }
             ),
         }?);
     }
@@ -90,7 +85,10 @@ pub(crate) fn run(options: &Options, common: &Common) -> Result<(), Failure> {
             (Some(last), _) => after = last.seq,
             (None, _) if options.follow => std::thread::sleep(Duration::from_millis(200)),
             (None, Some(run)) if after == 0 => {
-                return Err(Failure::Input(format!("there is no run {run}")));
+                return Err(Failure::Input(match desk.status(run).wait() {
+                    Ok(_) => format!("the receipts of {run} are all in archives"),
+                    Err(_) => format!("there is no run {run}"),
+                }));
             }
             (None, _) => return Ok(()),
         }

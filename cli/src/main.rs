@@ -20,6 +20,7 @@ mod retention;
 mod run;
 mod serve;
 mod server;
+mod stdio;
 mod telemetry;
 mod ui;
 
@@ -32,7 +33,9 @@ use agent_boundary::gateway::{self, ErrorKind, Principal};
 use agent_boundary::harness::visible;
 use agent_boundary::policy::{Policy, PolicyError};
 use clap::{Args, CommandFactory, Parser, Subcommand};
-use miette::{GraphicalReportHandler, GraphicalTheme};
+use miette::{
+    GraphicalReportHandler, GraphicalTheme, LabeledSpan, MietteDiagnostic, NamedSource, Report,
+};
 
 const EXAMPLES: &str = r#"Examples:
   harness init
@@ -261,10 +264,15 @@ fn new_run_name(front_end: &str) -> String {
 fn pointed_at(error: &PolicyError) -> String {
     let mut theme = GraphicalTheme::unicode();
     theme.characters.error = "error:".into();
-    let mut text = String::new();
+    let (mut text, said) = (String::new(), MietteDiagnostic::new(error.to_string()));
+    let report = match error.place() {
+        Some((file, source, span)) => Report::new(said.with_label(LabeledSpan::at(span, "here")))
+            .with_source_code(NamedSource::new(file, source.to_owned())),
+        None => Report::new(said),
+    };
     let rendered = GraphicalReportHandler::new_themed(theme)
         .with_wrap_lines(false)
-        .render_report(&mut text, error);
+        .render_report(&mut text, &*report);
     // A minified file is one line, which would fill the screen.
     if rendered.is_ok() && text.len() < 4000 {
         text.trim_start().into()

@@ -85,6 +85,13 @@ impl Common {
         })
     }
 
+    /// For a process that is soon over: the journal opens on its own thread while the policy loads.
+    pub(crate) fn open_journal_ahead(&self) -> Result<Journal, Failure> {
+        let journal = self.open_journal(true)?.inline_reads();
+        drop(Gateway::new(Boundary::new(), journal.clone()).grants());
+        Ok(journal)
+    }
+
     /// For a process that is about to end. Closing SQLite folds its log into the file, with three
     /// more syncs; leaving the log is as safe, but the next process must read it.
     pub(crate) fn leave_open_while_short(&self, holder: impl Sized) {

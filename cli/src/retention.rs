@@ -37,9 +37,11 @@ pub(crate) fn run(command: &Command, common: &Common) -> Result<(), Failure> {
     Ok(match command {
         Command::Erase { run, by } => {
             let actions = desk.erase(run, by.signed()).wait()?;
+            let has_archives = desk.first_head().wait()?.receipts() > 0;
+            let rest = if has_archives { " What archives hold of it is still there." } else { "" };
             common.say(
                 &json!({"run": run, "actions": actions}),
-                &format!("Erased {run}. Its actions: {actions}."),
+                &format!("Erased {run}. Its actions: {actions}.{rest}"),
             )
         }
         Command::Archive { file, older_than, by } => {

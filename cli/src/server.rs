@@ -68,7 +68,7 @@ impl Server {
 
 /// The loop's own keys are not its servers' to see, or to put into a result.
 pub(crate) fn without_keys(command: &mut Command) -> &mut Command {
-    Provider::KEYS.into_iter().fold(command, Command::env_remove)
+    Provider::KEYS.iter().fold(command, Command::env_remove)
 }
 
 impl Drop for Server {

@@ -18,6 +18,7 @@ class Stopped(BoundaryError):
         self,
         text: str,
         action: str | None = None,
+        *,
         rule: str | None = None,
         reason: str = "",
         stuck: bool = False,
@@ -120,5 +121,5 @@ def unwrap(reply: dict[str, Any]) -> Any:
     answer = reply["ok"]
     if isinstance(answer, dict) and (why := answer.get("stopped")):
         stopped = _KINDS.get(why["kind"], Stopped)
-        raise stopped(why["text"], why["action"], why["rule"], why["reason"], why["stuck"])
+        raise stopped(why["text"], why["action"], rule=why["rule"], reason=why["reason"], stuck=why["stuck"])
     return answer

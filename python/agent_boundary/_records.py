@@ -1,12 +1,12 @@
 """What the journal and a lookup say."""
 
-from dataclasses import dataclass, fields
+from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any, Literal, TypeVar
 
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Entry:
     """An action as it was read. An answer to this covers exactly what it shows."""
 
@@ -22,7 +22,7 @@ class Entry:
     revision: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Receipt:
     """One event of the journal's hash chain."""
 
@@ -46,6 +46,7 @@ class Finding:
     kind: Literal["committed", "absent", "conflicting", "unavailable"]
     result: Any = None
     """For `committed`: what the call then returns."""
+    _: KW_ONLY
     reason: str = ""
 
 

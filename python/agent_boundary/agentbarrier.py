@@ -31,6 +31,8 @@ from ._boundary import Barrier
 from ._call import Call
 from ._ways import Awaiting
 
+__all__ = ["Adapter", "per_action"]
+
 _POLICY = """version = 1
 default = "allow"
 rules = [{ name = "gated", tools = ["*"], when = "facts.gated", decision = "ask" }]

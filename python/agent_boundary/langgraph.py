@@ -20,6 +20,8 @@ from ._values import storable
 from ._ways import Awaiting, Blocking, Way, finish
 from ._wrapping import Wrapper, noted
 
+__all__ = ["Guard"]
+
 _DECISIONS = ["approve", "edit", "reject"]
 _HOW = (
     'Resume with {"decisions": […]}, one for each request: {"type": "approve"}, {"type": "reject"} '

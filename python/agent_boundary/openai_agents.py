@@ -19,6 +19,8 @@ from ._errors import BoundaryError, Pending, Stopped
 from ._ways import Awaiting
 from ._wrapping import Wrapper, noted
 
+__all__ = ["Guard"]
+
 _MARK = "_agent_boundary"
 _WAITS = ("pending", "held", "unknown")
 

@@ -13,6 +13,8 @@ from ._values import encode
 from ._ways import Awaiting
 from ._wrapping import Wrapper, noted
 
+__all__ = ["Guard"]
+
 
 class Guard(Wrapper, AbstractCapability[Any]):
     """Pauses with `DeferredToolRequests`, and takes its answers from `DeferredToolResults`.

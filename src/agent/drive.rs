@@ -41,7 +41,7 @@ impl Driver<'_> {
                     log.agent
                 )));
             };
-            let span = spans::agent(run.name(), &agent.name, agent.model.name().0);
+            let span = spans::agent(run.name(), &agent.name, agent.model.provider());
             let _entered = span.enter();
             while log.agent == agent.name {
                 if let Break(end) = self.advance(run, agent, &mut log)? {
@@ -164,15 +164,14 @@ impl Driver<'_> {
         prompt: &Prompt,
         input: u64,
     ) -> Result<(Turn, (u64, u64)), String> {
-        let (provider, model) = agent.model.name();
-        let span = spans::chat(&agent.name, provider, model);
+        let span = spans::chat(&agent.name, agent.model.provider(), agent.model.name());
         let turn = span
             .in_scope(|| agent.model.complete(prompt))
             .inspect_err(|_| spans::fail(&span, "model_error"));
-        let turn = turn.map_err(|why| self.team.hide_keys(why))?;
+        let turn = turn.map_err(|why| self.team.hide_keys(format!("{why:#}")))?;
         let written =
             || turn.calls.iter().flat_map(|call| [&call.name, &call.arguments]).chain([&turn.text]);
-        let tokens = turn.tokens.unwrap_or_else(|| {
+        let tokens = turn.tokens.map(|used| (used.input, used.output)).unwrap_or_else(|| {
             (input, written().map(|text| self.team.counter.measure(text).amount as u64).sum())
         });
         spans::used(&span, tokens.0, tokens.1);

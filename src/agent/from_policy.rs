@@ -75,10 +75,11 @@ impl Team {
 }
 
 fn named(model: &str, base: &Path) -> Result<Arc<dyn Model>, String> {
+    let text = |error: crate::gateway::Error| error.to_string();
     Ok(match model.split_once(':').filter(|(_, name)| !name.trim().is_empty()) {
-        Some(("openai", name)) => Arc::new(Provider::openai(name)?),
-        Some(("anthropic", name)) => Arc::new(Provider::anthropic(name)?),
-        Some(("script", file)) => Arc::new(Script::load(base.join(file))?),
+        Some(("openai", name)) => Arc::new(Provider::openai(name).map_err(text)?),
+        Some(("anthropic", name)) => Arc::new(Provider::anthropic(name).map_err(text)?),
+        Some(("script", file)) => Arc::new(Script::load(base.join(file)).map_err(text)?),
         _ => return Err("write openai:NAME, anthropic:NAME or script:FILE".into()),
     })
 }

@@ -25,11 +25,15 @@ pub use function::{Function, ToolError, Unknown};
 pub use mcp::McpServer;
 #[doc(hidden)]
 pub use mcp::parse_message;
-pub use model::{Declaration, Message, Model, Prompt, ToolResult, ToolUse, Turn};
+pub use model::{
+    Declaration, Message, Model, ModelError, Prompt, Tokens, ToolResult, ToolUse, Turn,
+};
 pub use person::{Person, Utterance};
 pub use providers::Provider;
 pub use script::Script;
-pub use team::{DEFAULT_STEPS, Team};
+pub use team::Team;
+#[cfg(feature = "proof")]
+pub(crate) use {model::SCRIPTED, team::DEFAULT_STEPS};
 
 /// A model with its instructions, and what it may use.
 #[derive(Clone)]

@@ -8,14 +8,25 @@ use serde_json::Value;
 
 use crate::harness::Call;
 
+/// Why a model gave no turn.
+pub type ModelError = Box<dyn std::error::Error + Send + Sync>;
+
+/// The provider of a closure or a script.
+pub(crate) const SCRIPTED: &str = "scripted";
+
 /// Anything that takes a turn. A closure from a [`Prompt`] to a [`Turn`] is one.
 pub trait Model: Send + Sync {
     /// The next turn, or why there is none. The run can then be resumed.
-    fn complete(&self, prompt: &Prompt) -> Result<Turn, String>;
+    fn complete(&self, prompt: &Prompt) -> Result<Turn, ModelError>;
 
-    /// Its provider and its name, for spans.
-    fn name(&self) -> (&str, &str) {
-        ("scripted", "script")
+    /// Who serves it, for spans.
+    fn provider(&self) -> &str {
+        "custom"
+    }
+
+    /// Its name there.
+    fn name(&self) -> &str {
+        if self.provider() == SCRIPTED { "script" } else { "unnamed" }
     }
 
     /// The text without this model's key. Every result passes through here before it is stored.
@@ -25,17 +36,25 @@ pub trait Model: Send + Sync {
 }
 
 impl<F: Fn(&Prompt) -> Turn + Send + Sync> Model for F {
-    fn complete(&self, prompt: &Prompt) -> Result<Turn, String> {
+    fn complete(&self, prompt: &Prompt) -> Result<Turn, ModelError> {
         Ok(self(prompt))
+    }
+
+    fn provider(&self) -> &str {
+        SCRIPTED
     }
 }
 
 impl Model for Arc<dyn Model> {
-    fn complete(&self, prompt: &Prompt) -> Result<Turn, String> {
+    fn complete(&self, prompt: &Prompt) -> Result<Turn, ModelError> {
         (**self).complete(prompt)
     }
 
-    fn name(&self) -> (&str, &str) {
+    fn provider(&self) -> &str {
+        (**self).provider()
+    }
+
+    fn name(&self) -> &str {
         (**self).name()
     }
 
@@ -91,7 +110,8 @@ pub struct Declaration {
 }
 
 /// One part of a conversation.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum Message {
     /// From the user.
     User(String),
@@ -100,15 +120,15 @@ pub enum Message {
 }
 
 /// What a model says and calls in one go.
-#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[non_exhaustive]
 pub struct Turn {
     /// Its words.
     pub text: String,
     /// Its calls, which run in this order.
     pub calls: Vec<ToolUse>,
-    /// The tokens in and out, if the provider has said. Otherwise they are estimated.
-    pub tokens: Option<(u64, u64)>,
+    /// What it took, if the provider has said. Otherwise they are estimated.
+    pub tokens: Option<Tokens>,
     /// It ended at a token limit, so none of its calls runs.
     pub is_cut_off: bool,
     /// The provider declined to answer, which stops the run.
@@ -117,8 +137,25 @@ pub struct Turn {
     pub(super) original: Option<(String, Value)>,
 }
 
+/// The tokens of one turn.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[non_exhaustive]
+pub struct Tokens {
+    /// Those that the model read, cached ones included.
+    pub input: u64,
+    /// Those that it wrote.
+    pub output: u64,
+}
+
+impl Tokens {
+    /// So many in, and so many out.
+    pub fn new(input: u64, output: u64) -> Self {
+        Self { input, output }
+    }
+}
+
 /// One call of a turn.
-#[derive(Clone, Debug, Deserialize, Serialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[non_exhaustive]
 pub struct ToolUse {
     /// The provider's id. Nothing is decided by it.
@@ -132,7 +169,7 @@ pub struct ToolUse {
 }
 
 /// What a call came to, as the model reads it.
-#[derive(Clone, Debug, Deserialize, Serialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[non_exhaustive]
 pub struct ToolResult {
     /// The output, the error or the refusal.

@@ -1,13 +1,19 @@
 //! Models that play a script, for tests and demos.
 
+use std::fs::File;
+use std::io::Read;
 use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
 use serde_json::Value;
 
-use super::{Model, Prompt, Turn};
+use super::model::SCRIPTED;
+use super::{Model, ModelError, Prompt, Turn};
 use crate::fake_agent::{FakeAgent, Step};
+use crate::gateway::{Error, ErrorKind};
 use crate::harness::{ToolCall, json};
+
+const MAX_BYTES: usize = 16 << 20;
 
 /// Fixed turns, which start over at their end. It keeps no state, so it resumes where it was.
 #[derive(Clone, Debug)]
@@ -20,9 +26,18 @@ impl Script {
     }
 
     /// Reads JSON Lines. Each line is a turn: a call, a list of calls, or a string to answer with.
-    pub fn load(file: impl AsRef<Path>) -> Result<Self, String> {
-        let name = file.as_ref().display();
-        let text = std::fs::read_to_string(&file).map_err(|error| format!("{name}: {error}"))?;
+    pub fn load(file: impl AsRef<Path>) -> Result<Self, Error> {
+        Self::read(file.as_ref()).map_err(|why| Error::new(ErrorKind::Invalid, why))
+    }
+
+    fn read(file: &Path) -> Result<Self, String> {
+        let (name, mut bytes) = (file.display(), Vec::new());
+        let length = File::open(file)
+            .and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes));
+        if length.map_err(|error| format!("{name}: {error}"))? > MAX_BYTES {
+            return Err(format!("{name}: it is larger than the limit of {} MiB", MAX_BYTES >> 20));
+        }
+        let text = String::from_utf8(bytes).map_err(|_| format!("{name}: save it as UTF-8"))?;
         let add = |turn: Turn, call: &Value| {
             let call = ToolCall::from_value(call).map_err(|error| error.to_string())?.call();
             call.intent.flaw.clone().map_or(Ok(turn.and_call(call.name(), call.args())), Err)
@@ -44,22 +59,30 @@ impl Script {
 }
 
 impl Model for Script {
-    fn complete(&self, prompt: &Prompt) -> Result<Turn, String> {
+    fn complete(&self, prompt: &Prompt) -> Result<Turn, ModelError> {
         self.0
             .get(prompt.turn % self.0.len().max(1))
             .cloned()
             .ok_or("the script has no turns".into())
     }
+
+    fn provider(&self) -> &str {
+        SCRIPTED
+    }
 }
 
 /// Its place in its script is in memory, so it cannot be resumed in another process.
 impl Model for Mutex<FakeAgent> {
-    fn complete(&self, prompt: &Prompt) -> Result<Turn, String> {
+    fn complete(&self, prompt: &Prompt) -> Result<Turn, ModelError> {
         let context: Vec<_> = prompt.heard().into_iter().map(String::from).collect();
         match self.lock().unwrap_or_else(PoisonError::into_inner).next(&context) {
             Some(Step::Call(call)) => Ok(Turn::call(call.name(), call.args())),
             Some(Step::Say(answer)) => Ok(Turn::say(answer)),
             None => Err("the script has ended without an answer".into()),
         }
+    }
+
+    fn provider(&self) -> &str {
+        SCRIPTED
     }
 }

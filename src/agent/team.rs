@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use globset::Glob;
+use globset::{GlobBuilder, GlobMatcher};
 use serde_json::Value;
 
 use super::drive::{Driver, End};
@@ -15,10 +15,11 @@ use super::{Agent, Event, Function, Person, built_in, context};
 use crate::gateway::{
     Error, ErrorKind, Gateway, Lease, Principal, Progress, Run, RunOptions, Status,
 };
+use crate::harness::path_patterns::checked_glob;
 use crate::harness::{Counter, Verdict};
 
 /// How many turns a run may take, its children's included, unless its options say otherwise.
-pub const DEFAULT_STEPS: u64 = 50;
+pub(crate) const DEFAULT_STEPS: u64 = 50;
 
 /// The fact that says whether the agent which made a call was given that tool.
 pub(super) const OFFERED: &str = "offered";
@@ -91,7 +92,7 @@ impl Team {
 
     /// Sets how many it may write per turn, 4,096 by default.
     #[must_use]
-    pub fn max_output(self, tokens: u64) -> Self {
+    pub fn max_output_tokens(self, tokens: u64) -> Self {
         Self { max_output: tokens, ..self }
     }
 
@@ -128,6 +129,7 @@ impl Team {
     /// Stores this with each run that it begins, as [`Status::setup`], for whoever must build the
     /// team again. Put no key in it.
     #[must_use]
+    #[doc(hidden)]
     pub fn setup(self, setup: Value) -> Self {
         Self { setup, ..self }
     }
@@ -224,9 +226,7 @@ impl Team {
             let (name, is_plain) =
                 (&agent.name, |c: char| c.is_ascii_alphanumeric() || "_-".contains(c));
             let is_missing = |entry: &&String| {
-                !Glob::new(entry)
-                    .map(|glob| glob.compile_matcher())
-                    .is_ok_and(|glob| names.iter().any(|name| glob.is_match(name)))
+                !matcher(entry).is_some_and(|glob| names.iter().any(|name| glob.is_match(name)))
             };
             let others = agent.hands_to.iter().chain(&agent.delegates_to);
             if name.is_empty()
@@ -270,13 +270,10 @@ impl Team {
     }
 
     pub(super) fn tools_of(&self, agent: &Agent) -> Vec<&Function> {
-        let globs = agent.tools.as_ref().map(|names| {
-            names
-                .iter()
-                .flat_map(|name| Glob::new(name))
-                .map(|glob| glob.compile_matcher())
-                .collect::<Vec<_>>()
-        });
+        let globs = agent
+            .tools
+            .as_ref()
+            .map(|names| names.iter().filter_map(|name| matcher(name)).collect::<Vec<_>>());
         self.tools
             .iter()
             .filter(|tool| {
@@ -307,4 +304,8 @@ impl fmt::Debug for Team {
             .field("tools", &self.tools)
             .finish_non_exhaustive()
     }
+}
+
+fn matcher(glob: &str) -> Option<GlobMatcher> {
+    Some(checked_glob(glob, &GlobBuilder::new(glob)).ok()?.compile_matcher())
 }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::error::check_name;
 use super::journal::Care;
 use super::lifecycle::{Lifecycle, Seen, Stored};
-use super::{Error, Finding, Gateway, Principal, Reply, Signed, State, digest};
+use super::{Error, Finding, Gateway, Reply, Signed, State, digest};
 use crate::harness::{Call, Decision, Objection, visible};
 
 /// An action as the journal had it when it was read. An answer is given to this, so it covers
@@ -147,12 +147,13 @@ impl Gateway {
         })
     }
 
-    /// Says no, for good, to an action that has not begun to commit. The model reads the reason.
-    pub fn reject(&self, entry: &Entry, person: impl Into<Principal>, reason: &str) -> Reply<()> {
-        let reason = if reason.is_empty() { "no reason was given" } else { reason };
-        let (id, reason) = (entry.id().to_owned(), reason.to_owned());
-        self.answer(person.into(), move |life, by| {
-            life.stop(&id, State::Rejected, &by.person.name, &reason)
+    /// Says no, for good, to an action that has not begun to commit. The model reads the
+    /// reason, which is given with [`because`](super::Principal::because).
+    pub fn reject(&self, entry: &Entry, person: impl Into<Signed>) -> Reply<()> {
+        let id = entry.id().to_owned();
+        self.answer(person, move |life, by| {
+            let reason = if by.reason.is_empty() { "no reason was given" } else { &by.reason };
+            life.stop(&id, State::Rejected, &by.person.name, reason)
         })
     }
 

@@ -63,10 +63,18 @@ pub(super) fn digest(
 
 /// The hash of a JSON list of `fields`, with canonical `args` as its last item.
 pub(super) fn of(fields: &[Value], args: &str) -> String {
-    let start = fields.iter().fold(String::from("["), |start, field| format!("{start}{field},"));
-    hex::encode(Sha256::new().chain_update(start).chain_update(args).chain_update("]").finalize())
+    let mut start = String::from("[");
+    fields.iter().for_each(|field| _ = write!(start, "{field},"));
+    hex(&Sha256::new().chain_update(start).chain_update(args).chain_update("]").finalize())
 }
 
 pub(crate) fn sha256(text: impl AsRef<[u8]>) -> String {
-    hex::encode(Sha256::digest(text))
+    hex(&Sha256::digest(text))
+}
+
+/// `hex::encode` goes one character at a time, which takes longer than the hash.
+pub(super) fn hex(bytes: &[u8]) -> String {
+    let mut digits = vec![0; bytes.len() * 2];
+    let _ = hex::encode_to_slice(bytes, &mut digits);
+    String::from_utf8(digits).unwrap_or_default()
 }

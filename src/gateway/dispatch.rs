@@ -26,12 +26,13 @@ use crate::harness::json::{self, MAX_CALL_BYTES};
 /// The driver's side of an attempt. Dropped while it may hold a claim, it gives that up.
 pub(super) struct Dispatch {
     attempt: Arc<Attempt>,
+    gateway: Gateway,
     pub(super) claimed: bool,
 }
 
 impl Dispatch {
-    pub(super) fn new(run: Run) -> Result<Self, Error> {
-        Ok(Self { attempt: Arc::new(Attempt::new(run, random()?)), claimed: false })
+    pub(super) fn new(run: Run, gateway: Gateway) -> Result<Self, Error> {
+        Ok(Self { attempt: Arc::new(Attempt::new(run, random()?)), gateway, claimed: false })
     }
 
     pub(super) fn mode(&self) -> Mode {
@@ -78,7 +79,7 @@ impl Dispatch {
         ended: Result<Result<T, E>, Box<dyn Any + Send>>,
         committed: bool,
     ) -> Outcome<T, E> {
-        let (gateway, id) = (self.attempt.run.gateway.clone(), go.id);
+        let (gateway, id) = (self.gateway.clone(), go.id);
         let edited = go.edited.then(|| go.judged.call.clone());
         let unknown = |why: String| {
             (End::Unknown(why.clone()), Err(Stopped::new(StoppedKind::Unknown, &id, why)))

@@ -60,6 +60,7 @@ impl fmt::Display for GrantRecord {
 impl Entry {
     /// What a [`grant`](Gateway::grant) on it would cover, in words. `None` if it can only be
     /// approved once.
+    #[doc(hidden)]
     pub fn grantable(&self) -> Option<String> {
         let action = &self.seen.action;
         action.needs.iter().any(Need::can_be_granted).then(|| describe(&action.tool, &action.needs))

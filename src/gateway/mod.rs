@@ -5,20 +5,25 @@
 
 mod action;
 mod answers;
+mod archive;
+mod chain;
 mod digest;
 mod dispatch;
+mod erase;
 mod error;
 mod grants;
 mod guards;
 mod journal;
 mod judge;
+#[cfg(feature = "agent")]
+mod lease;
 mod lifecycle;
 mod principal;
+mod read_back;
 mod receipts;
 mod reconcile;
 mod reply;
 mod request;
-mod retention;
 mod run;
 pub(crate) mod spans;
 mod status;
@@ -38,6 +43,7 @@ use serde_json::Value;
 
 pub use action::{Action, Commit, Output};
 pub use answers::Entry;
+pub use chain::Head;
 #[cfg(feature = "proof")]
 pub(crate) use digest::canonical;
 pub use error::{Error, ErrorKind};
@@ -48,7 +54,8 @@ pub use journal::Journal;
 pub use journal::Login;
 pub use lifecycle::State;
 pub use principal::{Principal, Signed};
-pub use receipts::{Head, Receipt};
+pub use read_back::Moment;
+pub use receipts::Receipt;
 pub use reconcile::Finding;
 pub use reply::Reply;
 pub use request::Request;
@@ -57,14 +64,15 @@ pub use status::{Progress, Status};
 pub use stopped::{Stopped, StoppedKind};
 pub use ticket::{Outcome, Ticket};
 pub use tool::Tool;
-pub use usage::{Moment, Usage};
+pub use usage::Usage;
 #[cfg(feature = "agent")]
 pub(crate) use {
-    digest::sha256, lifecycle::READ_BACK, lifecycle::Shelf, reply::block_on, status::Lease,
+    digest::sha256, lease::Lease, lifecycle::READ_BACK, lifecycle::Shelf, reply::block_on,
+    run::lock,
 };
 
 use crate::harness::Boundary;
-use journal::Care;
+use journal::{Care, Inline};
 use lifecycle::Lifecycle;
 use reconcile::Reconciler;
 
@@ -136,8 +144,11 @@ impl Gateway {
     }
 
     /// Describes each tool that [`tool`](Self::tool) does not.
-    #[must_use]
-    pub fn other_tools(self, describe: impl Fn(&str) -> Tool + Send + Sync + 'static) -> Self {
+    #[cfg(feature = "policy")]
+    pub(crate) fn other_tools(
+        self,
+        describe: impl Fn(&str) -> Tool + Send + Sync + 'static,
+    ) -> Self {
         self.set(|settings| settings.other_tools = Arc::new(describe))
     }
 
@@ -169,6 +180,7 @@ impl Gateway {
 
     /// While an outcome is unknown, makes each other write of that tool in that scope ask and show
     /// it. A model that may not repeat a call tends to reword it.
+    #[doc(hidden)]
     #[must_use]
     pub fn ask_after_unknown(self) -> Self {
         self.set(|settings| settings.asks_after_unknown = true)
@@ -182,6 +194,7 @@ impl Gateway {
 
     /// For tools whose results are envelopes. `open` returns the part that says whether a result is
     /// new, and returns it as an error if the tool failed, so that it verifies and unlocks nothing.
+    #[doc(hidden)]
     #[must_use]
     pub fn results(
         self,
@@ -235,6 +248,12 @@ impl Gateway {
 
     fn set(mut self, change: impl FnOnce(&mut Settings)) -> Self {
         change(Arc::make_mut(&mut self.settings));
+        self
+    }
+
+    /// For a caller that blocks on each step anyway.
+    fn blocking(mut self) -> Self {
+        self.journal.inline = Inline::All;
         self
     }
 

@@ -1,15 +1,11 @@
-//! The hash chain of all that was asked, decided and done: reading it and verifying it.
-
-use std::collections::HashMap;
-use std::fmt;
-use std::str::FromStr;
+//! The hash chain of all that was asked, decided and done: what a receipt is, and reading them.
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::journal::{Care, ReceiptRow};
 use super::lifecycle::decode;
-use super::{Error, ErrorKind, Gateway, Reply, digest};
+use super::{Error, Gateway, Head, Reply, digest};
 use crate::harness::json;
 
 /// How many receipts are read in one transaction.
@@ -50,120 +46,21 @@ pub struct Receipt {
     pub policy: String,
 }
 
-/// The end of the chain at some time. Keep its text where the journal's writers cannot reach.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Head {
-    seq: u64,
-    hash: String,
-}
-
-impl Head {
-    /// How many receipts the chain had.
-    pub fn receipts(&self) -> u64 {
-        self.seq
-    }
-}
-
-impl fmt::Display for Head {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.seq, self.hash)
-    }
-}
-
-impl FromStr for Head {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self, Error> {
-        let text = text.trim_start_matches('\u{feff}').trim();
-        let head = text.split_once(':').and_then(|(seq, hash)| {
-            let head = Self { seq: seq.parse().ok()?, hash: hash.to_ascii_lowercase() };
-            let digits = if head.seq == 0 { 0 } else { 64 };
-            (hash.len() == digits && hex::decode(hash).is_ok()).then_some(head)
-        });
-        head.ok_or_else(|| {
-            Error::new(ErrorKind::Invalid, "a head is a number, `:` and 64 hex digits")
-        })
-    }
-}
-
 impl Gateway {
     /// The next page of receipts after the one numbered `after`, of one run or of all. An empty
     /// page is the end.
     pub fn receipts(&self, run: Option<&str>, after: u64) -> Reply<Vec<Receipt>> {
-        let page = self.page(run, after);
+        let run = run.map(String::from);
+        // Whatever lies before the first head is vouched for by nothing.
+        let page = self.journal.transact(Care::Lazy, move |tx| {
+            let after = after.max(Head::first(tx)?.receipts());
+            tx.receipts(run.as_deref(), after, PAGE)
+        });
         Reply::new(async { page.await?.iter().map(read).collect() })
     }
 
-    /// Checks the whole chain, a page at a time, and returns its head.
-    ///
-    /// An edited, removed or reordered receipt is a [`Damaged`](ErrorKind::Damaged) error that names
-    /// it. A cut-off or rewritten end only shows against a head that was `saved` earlier.
-    pub fn verify(&self, saved: Option<Head>) -> Reply<Head> {
-        let gateway = self.clone();
-        Reply::new(async move {
-            let (saved, start) = (saved.unwrap_or_default(), gateway.first_head().await?);
-            if (1..start.seq).contains(&saved.seq) {
-                return Err(Error::new(
-                    ErrorKind::Invalid,
-                    format!(
-                        "receipts up to {} are in an archive, and that head with them",
-                        start.seq
-                    ),
-                ));
-            }
-            let rewritten = |head: &Head| match head.seq == saved.seq && *head != saved {
-                true => Err(Error::damaged(format!("receipts up to {} were rewritten", head.seq))),
-                false => Ok(()),
-            };
-            rewritten(&start)?;
-            // What is gone must be owned up to by a later receipt.
-            let (mut head, mut is_anchored, mut blanks) =
-                (start.clone(), start.seq == 0, HashMap::new());
-            loop {
-                let page = gateway.page(None, head.seq).await?;
-                if page.is_empty() {
-                    break;
-                }
-                for row in page {
-                    let header;
-                    (head, header) = follow(&head, &row)?;
-                    rewritten(&head)?;
-                    is_anchored |=
-                        header.event == ARCHIVED && header.rule == Some(start.to_string());
-                    if header.event == ERASED {
-                        blanks.remove(&row.run);
-                    }
-                    if row.body.is_none() {
-                        blanks.entry(row.run).or_insert(row.seq);
-                    }
-                }
-            }
-            if let Some(seq) = blanks.into_values().min() {
-                return Err(Error::damaged(format!("receipt {seq} was edited")));
-            }
-            if !is_anchored {
-                return Err(Error::damaged(format!("receipts up to {} were removed", start.seq)));
-            }
-            if head.seq < saved.seq {
-                let (found, had) = (head.seq, saved.seq);
-                return Err(Error::damaged(format!(
-                    "it ends at receipt {found}, and once had {had}"
-                )));
-            }
-            Ok(head)
-        })
-    }
-
-    /// Where the journal's own part of the chain starts: at nothing, or at the end of its last archive.
-    pub fn first_head(&self) -> Reply<Head> {
-        self.journal.transact(Care::Lazy, |tx| {
-            tx.mark(ARCHIVED, "")?.map_or(Ok(Head::default()), |head| head.parse())
-        })
-    }
-
-    pub(super) fn page(&self, run: Option<&str>, after: u64) -> Reply<Vec<ReceiptRow>> {
-        let run = run.map(String::from);
-        self.journal.transact(Care::Lazy, move |tx| tx.receipts(run.as_deref(), after, PAGE))
+    pub(super) fn page(&self, after: u64) -> Reply<Vec<ReceiptRow>> {
+        self.journal.transact(Care::Lazy, move |tx| tx.receipts(None, after, PAGE))
     }
 }
 
@@ -206,23 +103,6 @@ impl Body {
 
 pub(super) fn chained(previous: &str, header: &str) -> String {
     digest::sha256(format!("{previous}\n{header}"))
-}
-
-pub(super) fn follow(head: &Head, row: &ReceiptRow) -> Result<(Head, Header), Error> {
-    let seq = head.seq + 1;
-    let broken = |how| Error::damaged(format!("receipt {seq} {how}"));
-    if row.seq != seq {
-        return Err(broken("was removed"));
-    }
-    let header: Header = decode(&row.header).map_err(|_| broken("was edited"))?;
-    if header.seq != seq {
-        return Err(broken("was moved or replaced"));
-    }
-    let body_holds = row.body.as_ref().is_none_or(|body| digest::sha256(body) == header.body);
-    if !body_holds || header.run != row.run || row.hash != chained(&head.hash, &row.header) {
-        return Err(broken("was edited"));
-    }
-    Ok((Head { seq, hash: row.hash.clone() }, header))
 }
 
 fn read(row: &ReceiptRow) -> Result<Receipt, Error> {

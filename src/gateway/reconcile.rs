@@ -14,6 +14,7 @@ use super::{Entry, Error, ErrorKind, Gateway, Reply, State};
 
 /// What became of an action's effect.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum Finding {
     /// It happened. The value, if known, is replayed as the tool's result.
     Committed(Option<Value>),

@@ -84,6 +84,7 @@ impl Request {
     /// [`submit`](super::Run::submit)ted by a proxy. A person's yes at the first counts at the
     /// second, once. A yes at the host's own prompt only does if both give the same `call_id`.
     #[must_use]
+    #[doc(hidden)]
     pub fn relayed(self, call_id: Option<&str>) -> Self {
         let args = digest::canonical(self.call.args()).ok();
         Self { trail: args.map(|args| Trail { args, call_id: call_id.map(Into::into) }), ..self }

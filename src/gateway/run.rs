@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::fmt::Display;
+use std::future::ready;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -141,6 +142,7 @@ struct Turns {
 
 /// How a call was handed to a host that runs its tools itself.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum Handover {
     /// The host may run it as it was sent.
     Released,
@@ -203,7 +205,8 @@ impl Run {
         T: Serialize + DeserializeOwned,
         E: Display + 'static,
     {
-        block_on(self.run_async(request, |action| std::future::ready(tool(action))))
+        let (ticket, turn) = self.ticket(request.into());
+        block_on(in_turn(turn, ticket.blocking().run_async(|action| ready(tool(action)))))
     }
 
     /// [`run`](Self::run) for an async tool, on any runtime, whose threads never wait for the journal.
@@ -223,7 +226,11 @@ impl Run {
         T: Serialize + DeserializeOwned,
         E: Display + 'static,
     {
-        let mut request = request.into();
+        let (ticket, turn) = self.ticket(request.into());
+        in_turn(turn, ticket.run_async(tool))
+    }
+
+    fn ticket(&self, mut request: Request) -> (Ticket, Option<Turn>) {
         // A call with a key of its own takes no turn, so leaving it out shifts no other call.
         if request.place.is_none()
             && (request.key.is_some()
@@ -231,18 +238,9 @@ impl Run {
         {
             request = request.minted();
         }
-        let mut turn = request.place.is_none().then(|| self.take_turn(&request));
-        let ticket =
-            Ticket::unsubmitted(self.clone(), request, turn.as_ref().map_or(0, |turn| turn.number));
-        async move {
-            let outcome = ticket.run_async(tool).await;
-            if let Some(turn) = &mut turn
-                && !outcome.as_ref().is_err_and(Stopped::is_open)
-            {
-                turn.open = None;
-            }
-            outcome
-        }
+        let turn = request.place.is_none().then(|| self.take_turn(&request));
+        let number = turn.as_ref().map_or(0, |turn| turn.number);
+        (Ticket::unsubmitted(self.clone(), request, number), turn)
     }
 
     /// Registers the calls of one model turn together, so that one's pending approval holds the
@@ -370,6 +368,19 @@ struct Turn {
     turns: Arc<Mutex<Turns>>,
 }
 
+async fn in_turn<T, E>(
+    mut turn: Option<Turn>,
+    call: impl Future<Output = Outcome<T, E>>,
+) -> Outcome<T, E> {
+    let outcome = call.await;
+    if let Some(turn) = &mut turn
+        && !outcome.as_ref().is_err_and(Stopped::is_open)
+    {
+        turn.open = None;
+    }
+    outcome
+}
+
 impl Drop for Turn {
     fn drop(&mut self) {
         if let Some(intent) = self.open.take() {
@@ -378,7 +389,7 @@ impl Drop for Turn {
     }
 }
 
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 

@@ -1,9 +1,5 @@
-//! Where a run stands, and what a supervised loop keeps in the journal to go on from any machine.
+//! Where a run stands.
 
-// Only the loop uses the second part.
-#![cfg_attr(not(feature = "agent"), allow(dead_code))]
-
-use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
@@ -11,12 +7,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::journal::Care;
-use super::lifecycle::Shelf;
-use super::{Gateway, Principal, Reply, Run, Usage};
+use super::{Gateway, Principal, Reply, Usage};
 use crate::harness::visible;
 
 /// A run as the journal had it when it was read.
 #[derive(Clone, Debug)]
+#[cfg_attr(not(feature = "agent"), allow(dead_code))]
 #[non_exhaustive]
 pub struct Status {
     /// Its name.
@@ -32,6 +28,7 @@ pub struct Status {
     /// Whether resuming it would get further: its answer has come, or its owner is gone.
     pub is_ready: bool,
     /// What its starter left for whoever resumes it.
+    #[doc(hidden)]
     pub setup: Value,
     pub(crate) tokens_left: Option<u64>,
     pub(crate) cost_left: Option<f64>,
@@ -98,61 +95,5 @@ impl Gateway {
     /// The supervised runs that are neither done nor stopped.
     pub fn unfinished(&self) -> Reply<Vec<Status>> {
         self.step(Care::Synced, |life| life.unfinished())
-    }
-}
-
-/// The right to drive a run and its children. Dropping it leaves the run interrupted.
-#[derive(Debug)]
-pub(crate) struct Lease {
-    run: Run,
-    token: String,
-}
-
-impl Run {
-    /// Becomes the run's one owner. With a `beginning`, its setup and first entry, it must have had none.
-    pub(crate) fn lease(&self, beginning: Option<(Value, String)>) -> Reply<Lease> {
-        let (run, name) = (self.clone(), self.name().to_owned());
-        let token = self
-            .gateway
-            .step(Care::Synced, move |life| life.lease(&name, beginning.as_ref()))
-            .or_refused();
-        Reply::new(async { Ok(Lease { run, token: token.await? }) })
-    }
-
-    pub(crate) fn status(&self) -> Reply<Status> {
-        self.gateway.status(self.name())
-    }
-}
-
-impl Lease {
-    /// It fails if the run has another owner by now. It is on disk before any later effect begins.
-    pub(crate) fn put(&self, shelf: Shelf, name: &str, text: &str) -> Reply<()> {
-        let [run, token, name, text] = [self.run.name(), &self.token, name, text].map(String::from);
-        self.run
-            .gateway
-            .step(Care::Lazy, move |life| life.shelve((&run, &token), &shelf, &name, &text))
-            .or_refused()
-    }
-
-    pub(crate) fn get(&self, shelf: Shelf, name: &str) -> Reply<Option<String>> {
-        let [run, name] = [self.run.name(), name].map(String::from);
-        self.run.gateway.step(Care::Lazy, move |life| life.shelved(&run, &shelf, &name))
-    }
-
-    pub(crate) fn all(&self, shelf: Shelf) -> Reply<BTreeMap<String, String>> {
-        let run = self.run.name().to_owned();
-        self.run.gateway.step(Care::Lazy, move |life| life.shelf(&run, &shelf))
-    }
-
-    /// Gives the run up. If it was stopped meanwhile, that is what stands.
-    pub(crate) fn leave(&self, progress: Progress) -> Reply<Status> {
-        let (run, token) = (self.run.name().to_owned(), self.token.clone());
-        self.run.gateway.step(Care::Synced, move |life| life.leave((&run, &token), &progress))
-    }
-}
-
-impl Drop for Lease {
-    fn drop(&mut self) {
-        drop(self.leave(Progress::Interrupted));
     }
 }

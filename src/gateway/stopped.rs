@@ -88,6 +88,10 @@ impl Stopped {
         matches!(self.kind, StoppedKind::Pending | StoppedKind::Held | StoppedKind::Running)
     }
 
+    pub(super) fn without_action(kind: StoppedKind, why: Why) -> Self {
+        Self { kind, action: None, why, stuck: None }
+    }
+
     pub(super) fn new(kind: StoppedKind, action: &str, why: impl Into<Why>) -> Self {
         Self { kind, action: Some(action.into()), why: why.into(), stuck: None }
     }

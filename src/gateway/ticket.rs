@@ -15,7 +15,9 @@ use super::lifecycle::{Admitted, Go, Mode, READ_BACK, Step, Why};
 use super::reply::block_on;
 use super::run::Patience;
 use super::spans;
-use super::{Action, Error, Handover, Output, Reply, Request, Run, State, Stopped, StoppedKind};
+use super::{
+    Action, Error, Gateway, Handover, Output, Reply, Request, Run, State, Stopped, StoppedKind,
+};
 use crate::harness::{Answer, Call, Decision, Objection, Ruling};
 
 /// The tool's result or its own error, or why there is neither.
@@ -26,6 +28,8 @@ pub type Outcome<T, E> = Result<Result<Output<T>, E>, Stopped>;
 #[must_use = "the call only runs through its ticket"]
 pub struct Ticket {
     run: Run,
+    /// The run's own, unless the caller blocks. What the tool is handed always has the run's.
+    gateway: Gateway,
     request: Request,
     place: Place,
     asked: bool,
@@ -51,7 +55,7 @@ impl Ticket {
         T: Serialize + DeserializeOwned,
         E: Display + 'static,
     {
-        block_on(self.clone().run_async(|action| std::future::ready(tool(action))))
+        block_on(self.clone().blocking().run_async(|action| std::future::ready(tool(action))))
     }
 
     /// As [`Run::run_async`], in what dropping it does too.
@@ -63,7 +67,7 @@ impl Ticket {
     {
         let span = self.span();
         let run = async {
-            let mut dispatch = Dispatch::new(self.run.clone())?;
+            let mut dispatch = Dispatch::new(self.run.clone(), self.gateway.clone())?;
             match self.admit(dispatch.mode(), &mut dispatch.claimed).await? {
                 Admitted::Go(go) => dispatch.run(go, tool).await,
                 Admitted::Replay(id, result, edit) => replay(id, result, edit).map(Ok),
@@ -78,12 +82,17 @@ impl Ticket {
         outcome
     }
 
+    pub(super) fn blocking(self) -> Self {
+        Self { gateway: self.gateway.blocking(), ..self }
+    }
+
     #[cfg(feature = "agent")]
     pub(crate) fn waiting(self, wait: std::time::Duration) -> Self {
         Self { run: self.run.waiting(wait), ..self }
     }
 
     /// If its action waits for a person, has them told as running it would, and returns its id.
+    #[doc(hidden)]
     pub fn announce(self) -> Reply<Option<String>> {
         Reply::new(async move {
             let (Some(id), gateway) = (self.id().map(String::from), &self.run.gateway) else {
@@ -107,23 +116,16 @@ impl Ticket {
     }
 
     pub(super) fn unsubmitted(run: Run, request: Request, turn: u64) -> Self {
-        Self {
-            run,
-            request,
-            place: Place::Unsubmitted { turn },
-            asked: false,
-            approver_failure: None,
-        }
+        Self::at(Place::Unsubmitted { turn }, run, request)
     }
 
     pub(super) fn submitted(run: Run, request: Request, placed: Result<String, Stopped>) -> Self {
-        Self {
-            run,
-            request,
-            place: placed.map_or_else(Place::Refused, Place::Action),
-            asked: false,
-            approver_failure: None,
-        }
+        Self::at(placed.map_or_else(Place::Refused, Place::Action), run, request)
+    }
+
+    fn at(place: Place, run: Run, request: Request) -> Self {
+        let gateway = run.gateway.clone();
+        Self { run, gateway, request, place, asked: false, approver_failure: None }
     }
 
     pub(super) async fn release(mut self, host_can_ask: bool) -> Result<Handover, Stopped> {
@@ -202,7 +204,7 @@ impl Ticket {
 
     /// One step. Without a call to judge it only looks, so waiting costs no rule and no hash.
     fn advance(&self, to_judge: Option<(Call, Option<String>)>, mode: Mode) -> Reply<Step> {
-        let (gateway, name) = (&self.run.gateway, self.run.name().to_owned());
+        let (gateway, name) = (&self.gateway, self.run.name().to_owned());
         match self.place.clone() {
             Place::Refused(stopped) => Reply::new(async { Ok(Step::Stop(stopped)) }),
             Place::Unsubmitted { turn } => {
@@ -249,7 +251,9 @@ impl Ticket {
             };
             let recorded = match answer.await? {
                 Answer::Approve => gateway.approve(&entry, person).await,
-                Answer::Reject(reason) => gateway.reject(&entry, person, &reason).await,
+                Answer::Reject(reason) => {
+                    gateway.reject(&entry, person.clone().because(reason)).await
+                }
                 Answer::Undecided => Ok(()),
             };
             recorded.map_err(|error| error.message)

@@ -1,4 +1,4 @@
-//! What a run uses beside its calls, and what its host hears. Only a host that drives the model knows these.
+//! What a run uses beside its calls. Only a host that drives the model knows that.
 
 use serde::{Deserialize, Serialize};
 
@@ -26,15 +26,6 @@ impl Usage {
     }
 }
 
-/// When something was said: in which turn of the conversation, and at what time of the host's clock.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
-pub struct Moment {
-    /// It rises whenever the speaker changes.
-    pub turn: u64,
-    /// In milliseconds, from any start.
-    pub millis: u64,
-}
-
 impl Run {
     /// Sets this much aside in the run and each above it, before the model is called. If that would
     /// pass a limit, the run that has it is stopped for good, and this returns `false`.
@@ -50,23 +41,9 @@ impl Run {
     }
 
     /// Stops the run and its children for good, in the name of a rule.
-    pub fn halt(&self, rule: &str, reason: &str) -> Reply<()> {
+    #[cfg(feature = "agent")]
+    pub(crate) fn halt(&self, rule: &str, reason: &str) -> Reply<()> {
         let (run, why) = (self.name().to_owned(), super::lifecycle::Why::new(rule, reason));
         self.gateway.step(Care::Synced, move |life| life.halt(&run, why.clone()))
-    }
-
-    /// Says that the details of this held action were read to the person, and when that *finished*.
-    /// It replaces any earlier read-back, and any yes.
-    pub fn read_back(&self, action: &str, finished: Moment) -> Reply<()> {
-        let (run, action) = (self.name().to_owned(), action.to_owned());
-        self.gateway.step(Care::Lazy, move |life| life.read_back(&run, &action, finished))
-    }
-
-    /// Says that the person spoke, and when they *began*, which is not when the transcript arrived.
-    /// Report all that they say. Returns whether it counts as a yes to the read-back; if it does
-    /// not, the details must be read again.
-    pub fn heard(&self, is_yes: bool, began: Moment) -> Reply<bool> {
-        let run = self.name().to_owned();
-        self.gateway.step(Care::Synced, move |life| life.heard(&run, is_yes, began))
     }
 }

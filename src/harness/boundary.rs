@@ -621,13 +621,20 @@ impl<F: FnOnce(Permit) -> Work, Work: Future> Future for Guarded<F, Work> {
     }
 }
 
+impl<F, Work> fmt::Debug for Guarded<F, Work> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Guarded")
+    }
+}
+
 /// Keeps async tools out of [`Boundary::run`], where they would be admitted but not run.
 ///
-/// A future fits both implementations, so the compiler cannot choose and stops.
+/// A future fits both implementations, so the compiler cannot choose and stops. Do not add one.
 pub trait NotAFuture<Marker> {}
 impl<T> NotAFuture<()> for T {}
 impl<T: IntoFuture> NotAFuture<AsyncToolsNeedRunAsync> for T {}
 #[doc(hidden)]
+#[derive(Debug)]
 pub struct AsyncToolsNeedRunAsync;
 
 /// Spells out control, invisible and direction-changing characters, so that a model's text cannot

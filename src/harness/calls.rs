@@ -96,6 +96,7 @@ impl ToolCall {
     }
 
     /// Reads a coding agent's hook input, and returns the host's other fields beside the call.
+    #[doc(hidden)]
     pub fn from_hook(text: &str) -> Result<(Call, Value), NotACall> {
         let (mut input, flaw) = json::read_flawed(text).map_err(NotACall)?;
         let mut take = |key| {

@@ -41,7 +41,11 @@ impl HostAllowlist {
     }
 
     /// The normalised URL to use in place of `url`, or the refusal. Check each redirect too.
-    pub fn resolve(&self, url: &str) -> Result<Url, Refused> {
+    pub fn resolve(&self, url: &str) -> Result<String, Refused> {
+        self.parse(url).map(Into::into)
+    }
+
+    pub(crate) fn parse(&self, url: &str) -> Result<Url, Refused> {
         let refuse = |why: &str| Refused::new(url, why);
         let parsed = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let parsed = parsed.ok_or_else(|| refuse("is not a valid http or https URL"))?;
@@ -93,7 +97,7 @@ impl HostAllowlist {
         rewrites: &mut Vec<Rewrite>,
     ) -> Result<(), Refused> {
         for (pointer, url) in argument.strings(call.args())?.into_iter().flatten() {
-            rewrites.push(Rewrite { pointer, text: self.resolve(url)?.into(), link_target: None });
+            rewrites.push(Rewrite { pointer, text: self.resolve(url)?, link_target: None });
         }
         Ok(())
     }

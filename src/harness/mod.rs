@@ -16,7 +16,7 @@ mod distiller;
 mod dry_run;
 mod hosts;
 pub(crate) mod json;
-mod path_patterns;
+pub(crate) mod path_patterns;
 pub(crate) mod path_walk;
 mod paths;
 mod prove;

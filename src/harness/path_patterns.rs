@@ -1,8 +1,9 @@
 //! Denied paths, written as in `.gitignore`.
 
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
-use globset::{GlobBuilder, GlobMatcher};
+use globset::{Glob, GlobBuilder, GlobMatcher};
 
 use super::argument::InvalidEntry;
 use super::path_walk::{expand_home, locate};
@@ -19,9 +20,47 @@ pub(crate) struct DenyPattern {
 #[derive(Clone, Debug)]
 enum Scope {
     /// No slash, or `**/` first: it applies at any depth of every allowed folder.
-    Anywhere(GlobMatcher),
+    Anywhere(Wildcards),
     /// The names before the first wildcard are resolved, since paths are compared once resolved.
-    Below([PathBuf; 2], Option<GlobMatcher>),
+    Below([PathBuf; 2], Option<Wildcards>),
+}
+
+/// Compiled when a path first comes near it. Most never do, and a hook starts anew for each call.
+#[derive(Clone, Debug)]
+struct Wildcards {
+    glob: Glob,
+    /// Text that each match contains.
+    clue: String,
+    matcher: OnceLock<GlobMatcher>,
+}
+
+const IGNORES_CASE: bool = cfg!(any(target_os = "macos", windows));
+
+impl Wildcards {
+    fn new(text: &str) -> Result<Self, String> {
+        let mut builder = GlobBuilder::new(text);
+        builder.literal_separator(true).backslash_escape(true).case_insensitive(IGNORES_CASE);
+        let plain = text.split(['[', '{', '\\']).next().filter(|_| !IGNORES_CASE);
+        let clue = plain.and_then(|plain| plain.split(['*', '?', '/']).max_by_key(|run| run.len()));
+        let clue = clue.unwrap_or_default().into();
+        Ok(Self { glob: checked_glob(text, &builder)?, clue, matcher: OnceLock::new() })
+    }
+
+    fn may_match_in(&self, path: &Path) -> bool {
+        path.to_string_lossy().contains(&self.clue)
+    }
+
+    fn is_match(&self, path: &Path) -> bool {
+        self.matcher.get_or_init(|| self.glob.compile_matcher()).is_match(path)
+    }
+}
+
+/// A glob that is sure to compile. Past the limits of its regular expression, globset would panic.
+pub(crate) fn checked_glob(text: &str, builder: &GlobBuilder) -> Result<Glob, String> {
+    if text.len() > 4096 || text.matches('{').count() > 32 {
+        return Err("a pattern may have 4096 bytes and 32 `{` at most".into());
+    }
+    builder.build().map_err(|error| error.kind().to_string())
 }
 
 impl DenyPattern {
@@ -42,10 +81,7 @@ impl DenyPattern {
             if glob.split('/').any(|name| matches!(name, "" | "." | "..")) {
                 return Err(invalid(&"`.`, `..` or `//` after a wildcard never matches"));
             }
-            let mut builder = GlobBuilder::new(glob);
-            builder.literal_separator(true).backslash_escape(true);
-            builder.case_insensitive(cfg!(any(target_os = "macos", windows)));
-            builder.build().map(|glob| glob.compile_matcher()).map_err(|e| invalid(e.kind()))
+            Wildcards::new(glob).map_err(|why| invalid(&why))
         };
         let mut links = Vec::new();
         let scope = if pattern.starts_with("**/") || !(pattern.contains('/') || pattern == "~") {
@@ -64,7 +100,10 @@ impl DenyPattern {
                 links.extend(at.links);
                 Ok::<_, InvalidEntry>(at.target)
             };
-            let starts = [resolve(&in_base)?, resolve(if absolute { &literal } else { &in_base })?];
+            let in_home = pattern == "~" || pattern.starts_with("~/");
+            let first = resolve(if in_home { &literal } else { &in_base })?;
+            let starts =
+                [first.clone(), if absolute && !in_home { resolve(&literal)? } else { first }];
             Scope::Below(starts, wildcard.map(|_| compile(glob)).transpose()?)
         };
         let mut this = Self {
@@ -96,8 +135,7 @@ impl DenyPattern {
         let (Scope::Anywhere(glob) | Scope::Below(_, Some(glob))) = &self.scope else {
             return None;
         };
-        let (folders, name) =
-            glob.glob().glob().rsplit_once('/').unwrap_or(("", glob.glob().glob()));
+        let (folders, name) = glob.glob.glob().rsplit_once('/').unwrap_or(("", glob.glob.glob()));
         Some(if folders.contains(['{', '[', '\\']) { "*" } else { name })
     }
 
@@ -107,7 +145,7 @@ impl DenyPattern {
         path: &Path,
         mut folders: impl Iterator<Item = &'a Path>,
     ) -> bool {
-        let below = |start: &Path, glob: Option<&GlobMatcher>| {
+        let below = |start: &Path, glob: Option<&Wildcards>| {
             let Ok(rest) = path.strip_prefix(start) else { return false };
             let named =
                 |part: &Path| glob.is_none_or(|g| part != Path::new("") && g.is_match(part));
@@ -115,6 +153,9 @@ impl DenyPattern {
             rest.ancestors().any(|part| named(part) && right_kind(part))
         };
         match &self.scope {
+            Scope::Anywhere(glob) | Scope::Below(_, Some(glob)) if !glob.may_match_in(path) => {
+                false
+            }
             Scope::Anywhere(glob) => folders.any(|folder| below(folder, Some(glob))),
             Scope::Below(starts, glob) => starts.iter().any(|start| below(start, glob.as_ref())),
         }

@@ -19,6 +19,7 @@ const MAX_PATH_NAMES: usize = 256;
 
 /// What a tool does with a path. Writing includes creating, moving and deleting.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
 pub enum Access {
     /// Look only.
     Read,

@@ -4,12 +4,9 @@ use std::fmt;
 use std::ops::Range;
 use std::path::Path;
 
-use miette::{Diagnostic, LabeledSpan, NamedSource, SourceCode};
-
 use crate::harness::visible;
 
-/// Why a policy or a file of schemas cannot be used. It reads `FILE:LINE:COLUMN: what is wrong`,
-/// and is a [`miette::Diagnostic`] that points into the text.
+/// Why a policy or a file of schemas cannot be used. It reads `FILE:LINE:COLUMN: what is wrong`.
 #[derive(Clone)]
 pub struct PolicyError(Box<Details>);
 
@@ -22,7 +19,7 @@ struct Details {
 
 #[derive(Clone)]
 struct Place {
-    source: NamedSource<String>,
+    text: String,
     span: Range<usize>,
     line: usize,
     column: usize,
@@ -32,6 +29,11 @@ impl PolicyError {
     /// The line and the column, both from 1.
     pub fn position(&self) -> Option<(usize, usize)> {
         self.0.place.as_ref().map(|place| (place.line, place.column))
+    }
+
+    /// For pointing at the mistake: the file's name, its text made safe to show, and the bytes in it.
+    pub fn place(&self) -> Option<(&str, &str, Range<usize>)> {
+        self.0.place.as_ref().map(|place| (&*self.0.file, &*place.text, place.span.clone()))
     }
 
     pub(crate) fn about(file: &Path, problem: impl Into<String>) -> Self {
@@ -45,8 +47,7 @@ impl PolicyError {
             plain if matches!(c, '\n' | '\t') || visible(&plain) == plain => plain,
             _ => "?".repeat(c.len_utf8()),
         };
-        let source = NamedSource::new(&self.0.file, text.chars().map(shown).collect());
-        self.0.place = Some(Place { source, span, line, column });
+        self.0.place = Some(Place { text: text.chars().map(shown).collect(), span, line, column });
         self
     }
 }
@@ -69,17 +70,6 @@ impl fmt::Debug for PolicyError {
 }
 
 impl std::error::Error for PolicyError {}
-
-impl Diagnostic for PolicyError {
-    fn source_code(&self) -> Option<&dyn SourceCode> {
-        Some(&self.0.place.as_ref()?.source)
-    }
-
-    fn labels(&self) -> Option<Box<dyn Iterator<Item = LabeledSpan> + '_>> {
-        let span = self.0.place.as_ref()?.span.clone();
-        Some(Box::new([LabeledSpan::at(span, "here")].into_iter()))
-    }
-}
 
 /// `; did you mean …?` if one of the known words is near enough to be what was meant.
 pub(super) fn suggestion<'a>(

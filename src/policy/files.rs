@@ -9,6 +9,7 @@ use super::Match;
 use super::inquiry::Inquiry;
 use crate::harness::boundary::About;
 use crate::harness::json::excerpt;
+use crate::harness::path_patterns::checked_glob;
 use crate::harness::path_walk::Location;
 use crate::harness::{Access, Decision};
 
@@ -101,9 +102,9 @@ impl Inquiry<'_> {
         let aimed = name.contains(['*', '?', '['])
             && !name.starts_with(['*', '?', '['])
             && name.len() < 256;
-        let Some(Ok(matcher)) =
-            aimed.then(|| GlobBuilder::new(name).build().map(|glob| glob.compile_matcher()))
-        else {
+        let Some(Ok(matcher)) = aimed.then(|| {
+            checked_glob(name, &GlobBuilder::new(name)).map(|glob| glob.compile_matcher())
+        }) else {
             return;
         };
         let policy = self.policy;
@@ -172,12 +173,12 @@ pub(super) fn expand(
             reached.retain(|path| !(last && path.is_empty()));
             continue;
         }
-        let glob = GlobBuilder::new(name)
-            .backslash_escape(true)
-            .allow_unclosed_class(true)
-            .build()
-            .ok()?
-            .compile_matcher();
+        let glob = checked_glob(
+            name,
+            GlobBuilder::new(name).backslash_escape(true).allow_unclosed_class(true),
+        )
+        .ok()?
+        .compile_matcher();
         let mut matched = Vec::new();
         for folder in &reached {
             let candidates = match name.contains(['*', '?', '[', '{']) {

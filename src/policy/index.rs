@@ -1,5 +1,6 @@
 //! Finds the entries that concern a tool, in a time that does not grow with their number.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
@@ -33,21 +34,22 @@ impl Index {
                 index.exact.entry(name.clone()).or_default().push(entry);
             }
         }
+        index.exact.values_mut().for_each(Vec::dedup);
         index.globs = globs.build().map_err(|error| source.error(&(0..0), error.to_string()))?;
         Ok(index)
     }
 
     /// The entries' numbers, in order.
-    pub(super) fn find(&self, tool: &str) -> Vec<usize> {
-        let mut found = self.exact.get(tool).cloned().unwrap_or_default();
-        if !self.globs.is_empty() {
-            found.extend(
-                self.globs.matches(tool).into_iter().filter_map(|glob| self.glob_owners.get(glob)),
-            );
-            found.sort_unstable();
+    pub(super) fn find(&self, tool: &str) -> Cow<'_, [usize]> {
+        let exact = self.exact.get(tool).map_or(&[][..], Vec::as_slice);
+        if self.globs.is_empty() {
+            return exact.into();
         }
+        let globbed = self.globs.matches(tool).into_iter().filter_map(|n| self.glob_owners.get(n));
+        let mut found: Vec<_> = exact.iter().chain(globbed).copied().collect();
+        found.sort_unstable();
         found.dedup();
-        found
+        found.into()
     }
 }
 

@@ -288,7 +288,7 @@ impl<'a> Inquiry<'a> {
 
     /// The URL's normal form, if its host is allowed.
     pub(super) fn url(&mut self, url: &str, otherwise: Decision) -> Option<String> {
-        let refused = match self.policy.hosts.resolve(url) {
+        let refused = match self.policy.hosts.parse(url) {
             Ok(normal) => {
                 self.reaches(|| About::Host(normal.origin().ascii_serialization()));
                 return Some(normal.into());
@@ -303,7 +303,7 @@ impl<'a> Inquiry<'a> {
         let refused = refused.at(self.policy.line_of(&self.policy.file.hosts.allow));
         let parsed = url::Url::parse(url).ok().filter(|url| url.scheme().starts_with("http"));
         // A URL that parsers read differently is refused whatever its host.
-        let anywhere = HostAllowlist::new(["*"]).ok().and_then(|hosts| hosts.resolve(url).ok());
+        let anywhere = HostAllowlist::new(["*"]).ok().and_then(|hosts| hosts.parse(url).ok());
         let origin = anywhere.map(|url| About::Host(url.origin().ascii_serialization()));
         let refused = refused.about(origin.unwrap_or(About::ThisCall));
         let entry = parsed.and_then(|url| {

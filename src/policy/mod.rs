@@ -84,6 +84,7 @@ impl Loader {
     /// Believes that this tool only reads, unless a table says otherwise. Under `default = "ask"`
     /// it then needs no table, and its arguments are only checked if it has one.
     #[must_use]
+    #[doc(hidden)]
     pub fn only_reads(mut self, tool: impl Into<String>) -> Self {
         self.claimed_reads.insert(tool.into());
         self
@@ -144,12 +145,13 @@ impl Policy {
         let mut inquiry = Inquiry::new(&self.compiled, true);
         if call.intent.flaw.is_none() {
             inquiry.examine(call, &mut Vec::new());
-            inquiry.conditions(ruling.call());
+            self.compiled.rules.against(ruling.call(), |said| inquiry.note(said.clone()));
         }
         inquiry.sorted(&ruling)
     }
 
     /// Whether each call of this tool is denied, whatever its arguments, by its table or by default.
+    #[doc(hidden)]
     pub fn always_denies(&self, tool: &str) -> bool {
         let tables = self.compiled.tools.named(tool);
         tables.iter().any(|tool| tool.decision() == Decision::Deny)
@@ -157,16 +159,19 @@ impl Policy {
     }
 
     /// Whether a table says that this tool only reads, and none says otherwise.
+    #[doc(hidden)]
     pub fn only_reads(&self, tool: &str) -> bool {
         self.compiled.tools.only_reads(tool)
     }
 
     /// Whether `hosts.allow` has an entry.
+    #[doc(hidden)]
     pub fn lists_hosts(&self) -> bool {
         !self.compiled.hosts.is_empty()
     }
 
     /// The tools that the file's own guards name one by one. One that does not exist is likely a slip.
+    #[doc(hidden)]
     pub fn guarded_tools(&self) -> BTreeSet<String> {
         let file = &self.compiled.file;
         let guards = |table: &file::Table| {
@@ -185,6 +190,7 @@ impl Policy {
     }
 
     /// The name and the command of each of `[servers]`.
+    #[doc(hidden)]
     pub fn servers(&self) -> impl Iterator<Item = (&str, &[String])> {
         self.compiled
             .file
@@ -194,6 +200,7 @@ impl Policy {
     }
 
     /// `limits.seconds`.
+    #[doc(hidden)]
     pub fn time_limit(&self) -> Option<Duration> {
         self.compiled
             .file
@@ -204,6 +211,7 @@ impl Policy {
     }
 
     /// The words of `approvals.notify`. One that was written as a line is given to `sh -c`.
+    #[doc(hidden)]
     pub fn notify_command(&self) -> Option<Vec<String>> {
         self.compiled.file.approvals.notify.as_ref().map(|notify| match &notify.value {
             file::OneOrMore::One(line) => vec!["/bin/sh".into(), "-c".into(), line.clone()],
@@ -215,6 +223,12 @@ impl Policy {
     pub fn json_schema() -> serde_json::Value {
         let settings = schemars::generate::SchemaSettings::draft07();
         settings.into_generator().into_root_schema_for::<file::File>().to_value()
+    }
+}
+
+impl fmt::Debug for Loader {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Loader").field("project", &self.project).finish_non_exhaustive()
     }
 }
 
@@ -236,8 +250,11 @@ impl RuleSet for Compiled {
     }
 
     fn judge(&self, resolved: &Call) -> Vec<Objection> {
-        let mut inquiry = Inquiry::new(self, false);
-        inquiry.conditions(resolved);
-        inquiry.objections()
+        let mut objections = Vec::new();
+        self.rules.against(resolved, |said| {
+            let objection = Objection::new(&said.rule, said.decision, said.reason.clone());
+            objections.push(Objection { about: said.about.clone(), ..objection });
+        });
+        objections
     }
 }

@@ -9,7 +9,6 @@ use super::condition::Condition;
 use super::error::suggestion;
 use super::file::{self, Objects};
 use super::index::{Index, is_glob};
-use super::inquiry::Inquiry;
 use super::text::Source;
 use super::{Compiled, Match, Policy, PolicyError};
 use crate::harness::boundary::About;
@@ -125,19 +124,17 @@ impl Rule {
     }
 }
 
-impl Inquiry<'_> {
-    pub(super) fn conditions(&mut self, call: &Call) {
-        let rules = &self.policy.rules;
-        for rule in rules.index.find(call.name()).into_iter().filter_map(|n| rules.all.get(n)) {
+impl Rules {
+    /// Hands over what each rule that concerns the call says against it.
+    pub(super) fn against(&self, call: &Call, mut note: impl FnMut(&Match)) {
+        for rule in self.index.find(call.name()).iter().filter_map(|n| self.all.get(*n)) {
             match rule.holds(call) {
                 Ok(false) => {}
-                Ok(true) => self.note(rule.says.clone()),
+                Ok(true) => note(&rule.says),
                 Err(why) => {
                     let reason = format!("its condition cannot be evaluated: {why}");
                     let fix = "correct the call; or test an optional value with has(…), and calculate with double(…)";
-                    self.note(
-                        Match { decision: Decision::Deny, reason, ..rule.says.clone() }.fix(fix),
-                    );
+                    note(&Match { decision: Decision::Deny, reason, ..rule.says.clone() }.fix(fix));
                 }
             }
         }

@@ -56,11 +56,11 @@ impl RunGuards {
     }
 
     pub(crate) fn budgets_of(&self, tool: &str) -> Vec<usize> {
-        self.budgets.find(tool)
+        self.budgets.find(tool).into_owned()
     }
 
     pub(crate) fn pins_of(&self, tool: &str) -> Vec<usize> {
-        self.pins.find(tool)
+        self.pins.find(tool).into_owned()
     }
 }
 

@@ -104,7 +104,7 @@ impl Tools {
 
     /// Every table that names this tool. All of them apply.
     pub(crate) fn named(&self, tool: &str) -> Vec<&Described> {
-        self.index.find(tool).into_iter().filter_map(|n| self.all.get(n)).collect()
+        self.index.find(tool).iter().filter_map(|n| self.all.get(*n)).collect()
     }
 
     pub(crate) fn only_reads(&self, tool: &str) -> bool {

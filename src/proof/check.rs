@@ -11,6 +11,7 @@ use crate::harness::visible;
 /// How a check came out. Only `Pass` is a pass.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Verdict {
     /// The effects are the expected ones.
     Pass,

@@ -4,6 +4,8 @@ use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
+use crate::harness::json::MAX_CALL_BYTES;
+
 /// Leads the group, and kills it when its input closes. That happens however this process ends.
 const KEEPER: &str = "read -r _; kill -s KILL 0";
 
@@ -81,7 +83,14 @@ pub(super) fn output(
         std::thread::sleep(std::time::Duration::from_millis(2));
     }
     let (status, mut bytes) = (group.child.wait().map_err(super::text)?, Vec::new());
-    let read = printed.rewind().and_then(|()| printed.take(64 << 20).read_to_end(&mut bytes));
+    if printed.metadata().map_err(super::text)?.len() > MAX_CALL_BYTES as u64 {
+        return Err(format!(
+            "{program} printed more than the limit of {} MiB",
+            MAX_CALL_BYTES >> 20
+        ));
+    }
+    let read =
+        printed.rewind().and_then(|()| printed.take(MAX_CALL_BYTES as u64).read_to_end(&mut bytes));
     read.map_err(super::text)?;
     match status.success() {
         true => Ok(String::from_utf8_lossy(&bytes).into_owned()),

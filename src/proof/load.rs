@@ -64,8 +64,13 @@ impl Load {
         Self { journal: Some(journal), ..self }
     }
 
-    /// Runs them, and calls `each` as one ends, with whether it went as expected.
-    pub fn run(&self, each: impl Fn(bool) + Sync) -> Result<LoadReport, Error> {
+    /// Runs them.
+    pub fn run(&self) -> Result<LoadReport, Error> {
+        self.run_with(|_| {})
+    }
+
+    /// The same, and calls `each` as one ends, with whether it went as expected.
+    pub fn run_with(&self, each: impl Fn(bool) + Sync) -> Result<LoadReport, Error> {
         let (workers, gap) = match self.pace {
             Pace::Rate(rate) if (0.001..=1e6).contains(&rate) => (MAX_IN_FLIGHT, Some(1.0 / rate)),
             Pace::Concurrency(workers @ 1..=MAX_IN_FLIGHT) => (workers, None),

@@ -13,7 +13,6 @@ mod scenario;
 pub mod verify;
 
 use std::fmt;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use check::{Check, Verdict};
 pub use gate::{Gate, Metric, Scorecard, Snapshot};
@@ -21,11 +20,12 @@ pub use load::{Load, LoadReport, Pace};
 pub use prove::{Guard, Proof, Prove, Tally};
 pub use verify::Verify;
 
+use crate::gateway::lock;
 use crate::harness::visible;
 use crate::policy::PolicyError;
 
 /// Why a proof could not be run. One that ran and failed is a report, and no error.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Error {
     /// A policy, a scenario file or a profile is wrong, at the place that this names.
@@ -50,10 +50,6 @@ impl fmt::Display for Error {
 }
 
 impl std::error::Error for Error {}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// For the errors that end up in a report as text.
 fn text(error: impl fmt::Display) -> String {

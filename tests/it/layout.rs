@@ -16,7 +16,7 @@ fn sources(path: &Path) -> Vec<(PathBuf, String)> {
 #[test]
 fn imports_point_one_way() {
     let levels = [
-        &["harness"][..],
+        &["harness", "journal_files", "lines"][..],
         &["fake_agent", "tokens", "gateway", "policy", "sandbox"],
         &["policy_gateway", "policy_sandbox", "tower"],
         &["agent"],

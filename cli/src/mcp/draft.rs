@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use agent_boundary::agent::McpServer;
 use agent_boundary::harness::visible;
-use serde_json::Value;
+use serde_json::{Map, Value, json};
 
 use super::guard::claims_to_only_read;
 use crate::Failure;
@@ -23,6 +23,22 @@ pub(crate) fn tables(command: &[OsString]) -> Result<String, Failure> {
     Ok(lines
         .into_iter()
         .fold(HEADING.into(), |text, (name, keys)| format!("{text}{name} = {{ {keys} }}\n")))
+}
+
+/// A call to try on these tables: of the first tool that is safe to quote, with each declared argument.
+pub(crate) fn trial(tables: &str) -> Value {
+    let mut tools = tables.lines().filter(|line| !line.starts_with('"') && !line.contains('\''));
+    let (name, keys) = tools.find_map(|line| line.split_once(" = {")).unwrap_or(("some_tool", ""));
+    let mut args = Map::new();
+    for (key, example) in
+        [("reads", "a"), ("writes", "a"), ("urls", "https://example.com"), ("command", "ls")]
+    {
+        let list =
+            keys.split_once(&format!("{key} = [")).and_then(|(_, rest)| rest.split(']').next());
+        let names = list.into_iter().flat_map(|list| list.split('"').skip(1).step_by(2));
+        args.extend(names.map(|name| (name.trim_end_matches('?').into(), example.into())));
+    }
+    json!({"name": name, "args": args})
 }
 
 /// A tool's key and the keys of its table. A name that would read as a glob is left to `default`.
@@ -91,4 +107,11 @@ fn table(tool: &Value) -> Option<(String, String)> {
         if bare { name.into() } else { format!("\"{name}\"") },
         guessed.fold(standing.into(), |keys: String, key| keys + &key),
     ))
+}
+
+#[test]
+fn the_trial_call_has_each_argument_that_its_table_declares() {
+    let tables =
+        "[tools]\n\"a b\" = { }\nmv = { decision = \"ask\", writes = [\"from\", \"to?\"] }\n";
+    assert_eq!(trial(tables), json!({"name": "mv", "args": {"from": "a", "to": "a"}}));
 }

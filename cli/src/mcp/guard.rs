@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
+use std::io::{self, Read};
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::{env, fs};
@@ -59,7 +60,7 @@ impl Guard {
             .to_string();
         let (tools, listing, loaded) = Default::default();
         Ok(Self {
-            journal: common.open_journal(true)?,
+            journal: common.open_journal(true)?.inline_reads(),
             options,
             common,
             file,
@@ -73,7 +74,7 @@ impl Guard {
 
     /// The file is compared by content, since an edit can keep both its size and its time.
     pub(super) async fn current(&self) -> Result<Current, Failure> {
-        let text = fs::read(&self.file).map_err(|error| Failure::about(&self.file, error))?;
+        let text = self.text().map_err(|error| Failure::about(&self.file, error))?;
         if let Some(current) =
             self.loaded.borrow().as_ref().filter(|current| *current.text == *text)
         {
@@ -93,8 +94,12 @@ impl Guard {
     /// The server's command in the sandbox of this policy.
     pub(super) fn confined(&self, policy: &Policy) -> Result<Command, Failure> {
         let Options { agent, leniency, server, read_only, .. } = &self.options;
-        let witness =
-            Witness::new(&self.common, policy, self.run_options(policy), agent.principal())?;
+        let witness = Witness::new(
+            self.journal.clone(),
+            policy,
+            self.run_options(policy),
+            agent.principal(),
+        )?;
         leniency.command(policy, server, *read_only, witness)
     }
 
@@ -104,7 +109,13 @@ impl Guard {
     }
 
     pub(super) fn is_outdated(&self, current: &Current) -> bool {
-        !fs::read(&self.file).is_ok_and(|text| *text == *current.text)
+        !self.text().is_ok_and(|text| *text == *current.text)
+    }
+
+    /// The loader refuses a file long before this limit.
+    fn text(&self) -> io::Result<Vec<u8>> {
+        let mut text = Vec::with_capacity(16 << 10);
+        fs::File::open(&self.file)?.take(16 << 20).read_to_end(&mut text).map(|_| text)
     }
 
     fn policy(&self) -> Result<Policy, Failure> {

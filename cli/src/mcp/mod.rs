@@ -21,7 +21,7 @@ use tokio::time::timeout;
 
 use crate::confined::Leniency;
 use crate::server::Server;
-use crate::{Agent, Common, Failure};
+use crate::{Agent, Common, Failure, stdio};
 use guard::Guard;
 use relay::Relay;
 
@@ -71,8 +71,9 @@ type Outgoing = (String, Option<oneshot::Sender<()>>);
 pub(crate) fn run(options: Options, common: Common) -> Result<bool, Failure> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let ended = LocalSet::new().block_on(&runtime, serve(options, common));
-    // A read of stdin cannot be interrupted, so it is not waited for.
+    // A read of stdin cannot always be interrupted, so it is not waited for.
     runtime.shutdown_background();
+    stdio::make_blocking();
     ended
 }
 
@@ -87,14 +88,15 @@ async fn serve(options: Options, common: Common) -> Result<bool, Failure> {
         (pipe::Sender::from_owned_fd(input.into())?, pipe::Receiver::from_owned_fd(output.into())?);
     let ((to_client, for_client), (to_server, for_server)) = (mpsc::channel(64), mpsc::channel(64));
     let (client_writer, _) = (
-        spawn_local(write_all(tokio::io::stdout(), for_client)),
+        spawn_local(write_all(stdio::output()?, for_client)),
         spawn_local(write_all(input, for_server)),
     );
     let relay = Rc::new(Relay::new(guard, to_client, to_server));
 
+    let from_client = stdio::input()?;
     let mut from_server = spawn_local(relay.clone().listen_to_server(BufReader::new(output)));
     let client_ended = tokio::select! {
-        () = relay.clone().listen_to_client(BufReader::new(tokio::io::stdin())) => true,
+        () = relay.clone().listen_to_client(BufReader::new(from_client)) => true,
         _ = &mut from_server => false,
     };
     if client_ended {

@@ -10,7 +10,7 @@ pub(super) fn render(command: &str, checks: &[Check]) -> std::io::Result<String>
             Verdict::Pass => TestCaseStatus::success(),
             Verdict::Skip => TestCaseStatus::skipped(),
             Verdict::Error => TestCaseStatus::non_success(NonSuccessKind::Error),
-            Verdict::Fail | Verdict::Varies => TestCaseStatus::non_success(NonSuccessKind::Failure),
+            _ => TestCaseStatus::non_success(NonSuccessKind::Failure),
         };
         let details = Vec::from_iter(super::details(check).iter().map(|line| text(line)));
         status.set_message(text(&check.observed)).set_description(details.join("\n"));

@@ -50,7 +50,7 @@ pub(crate) fn run(options: &Options, common: &Common) -> Result<bool, Failure> {
     let bar = ProgressBar::new(options.workflows.into())
         .with_style(style.unwrap_or(ProgressStyle::default_bar()));
     let wrong = AtomicU64::new(0);
-    let report = load.run(|is_expected| {
+    let report = load.run_with(|is_expected| {
         if !is_expected {
             bar.set_message(format!("{} went wrong", wrong.fetch_add(1, SeqCst) + 1));
         }

@@ -74,6 +74,13 @@ impl Scenarios {
         let (policy, here) = (common.policy_file()?, env::current_dir()?);
         let policy = policy.strip_prefix(here).unwrap_or(&policy);
         let usual = [policy.with_file_name("scenarios.jsonl")];
+        if let ([], [usual]) = (&*self.files, &usual)
+            && usual.symlink_metadata().is_err()
+        {
+            let advice =
+                "it is not there; write it, as docs/scenarios.md shows, or name another file";
+            return Err(Failure::about(usual, advice));
+        }
         let mut gate =
             Gate::new(policy, if self.files.is_empty() { &usual[..] } else { &self.files });
         let beside =

@@ -138,7 +138,7 @@ impl Setup {
             .fold(team, Team::person)
             .waiting(Duration::from_secs(options.wait.into()));
         team = self.context.into_iter().fold(team, Team::context);
-        team = self.max_output.into_iter().fold(team, Team::max_output);
+        team = self.max_output.into_iter().fold(team, Team::max_output_tokens);
         team = team.setup(json!(self)).on_event(terminal::progress(common.json));
         let run_options = self
             .max_steps
@@ -154,8 +154,12 @@ impl Setup {
         {
             let words: Vec<_> = words.iter().map(Into::into).collect();
             let (server, input, output) = if self.sandbox {
-                let witness =
-                    Witness::new(&common, &policy, run_options.clone(), principal.clone())?;
+                let witness = Witness::new(
+                    common.open_journal(true)?,
+                    &policy,
+                    run_options.clone(),
+                    principal.clone(),
+                )?;
                 Server::start_confined(
                     options.leniency.command(&policy, &words, false, witness)?.current_dir(folder),
                 )?

@@ -55,7 +55,7 @@ impl Engine {
                 }
                 None => gateway.approve(&entry, person.because(reason)).await?,
             },
-            Op::Reject => gateway.reject(&entry, person, &reason).await?,
+            Op::Reject => gateway.reject(&entry, person.because(reason)).await?,
             Op::Cancel => gateway.cancel_action(entry.id(), person.because(reason)).await?,
             Op::Resolve => {
                 gateway.resolve(&entry, person.because(&reason), finding(&request, reason)?).await?

@@ -6,16 +6,15 @@ mod wire;
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::io::{self, BufRead, Read};
 use std::rc::Rc;
 
 use agent_boundary::gateway::{Gateway, Principal, Run, RunOptions};
 use agent_boundary::policy::{Loader, Policy, Sees};
 use serde_json::json;
-use tokio::sync::mpsc;
+use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::task::{LocalSet, spawn_local};
 
-use crate::{Agent, Common, Failure, MAX_INPUT_BYTES, notify, telemetry};
+use crate::{Agent, Common, Failure, MAX_INPUT_BYTES, notify, stdio, telemetry};
 use wire::{Fault, Op, Request, Responder, RunSpec, VERSION};
 
 /// A run is cheap to open again, so a long-lived client needs no way to close one.
@@ -33,12 +32,11 @@ struct Engine {
 
 pub(crate) fn run(agent: &Agent, common: &Common) -> Result<(), Failure> {
     let engine = Engine::new(agent, common).map(Rc::new);
-    let (send, mut lines) = mpsc::channel(64);
-    std::thread::Builder::new().spawn(move || read_lines(&send))?;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     // When the input ends, each call's task is dropped, which gives its claim up or leaves it unknown.
-    LocalSet::new().block_on(&runtime, async {
-        while let Some(line) = lines.recv().await {
+    let served = LocalSet::new().block_on(&runtime, async {
+        let mut input = BufReader::new(stdio::input()?);
+        while let Some(line) = next_line(&mut input).await {
             match (Request::parse(line), &engine) {
                 (Err((responder, why)), _) => responder.reply(Err(Fault::invalid(why))),
                 // The client is told why, since it may not be able to show stderr.
@@ -48,23 +46,26 @@ pub(crate) fn run(agent: &Agent, common: &Common) -> Result<(), Failure> {
                 (Ok(request), Ok(engine)) => engine.dispatch(request),
             }
         }
+        Ok(())
     });
-    engine.map(drop)
+    stdio::make_blocking();
+    engine.and(served)
 }
 
-/// What lies past the limit is not kept.
-fn read_lines(send: &mpsc::Sender<Vec<u8>>) -> io::Result<()> {
-    let mut input = io::stdin().lock();
+/// The next that is not blank. What lies past the limit is not kept.
+async fn next_line(input: &mut (impl AsyncBufRead + Unpin)) -> Option<Vec<u8>> {
+    let mut read = async |most: usize| {
+        let mut part = Vec::new();
+        (&mut *input).take(most as u64).read_until(b'\n', &mut part).await.ok()?;
+        Some(part).filter(|part| !part.is_empty())
+    };
     loop {
-        let mut line = Vec::new();
-        if input.by_ref().take(MAX_INPUT_BYTES as u64 + 1).read_until(b'\n', &mut line)? == 0 {
-            return Ok(());
-        }
+        let line = read(MAX_INPUT_BYTES + 1).await?;
         if line.len() > MAX_INPUT_BYTES && !line.ends_with(b"\n") {
-            input.skip_until(b'\n')?;
+            while read(1 << 16).await.is_some_and(|rest| !rest.ends_with(b"\n")) {}
         }
-        if !line.trim_ascii().is_empty() && send.blocking_send(line).is_err() {
-            return Ok(());
+        if !line.trim_ascii().is_empty() {
+            return Some(line);
         }
     }
 }
@@ -72,7 +73,8 @@ fn read_lines(send: &mpsc::Sender<Vec<u8>>) -> io::Result<()> {
 impl Engine {
     fn new(agent: &Agent, common: &Common) -> Result<Self, Failure> {
         let policy = common.load(Loader::default())?;
-        let gateway = notify::gateway(&policy, Sees::Results, common.open_journal(true)?)?;
+        let gateway =
+            notify::gateway(&policy, Sees::Results, common.open_journal(true)?.inline_reads())?;
         Ok(Self {
             gateway: telemetry::configure(gateway.ambiguous(call::ToolFailure::is_unknown)),
             principal: agent.principal(),

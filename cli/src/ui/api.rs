@@ -145,7 +145,7 @@ async fn give(
             .grant(entry, person, grants::term(&term).map_err(Failure::Input)?)
             .await
             .map(drop),
-        Verdict::Reject { reason } => gateway.reject(entry, person, &reason).await,
+        Verdict::Reject { reason } => gateway.reject(entry, person.clone().because(reason)).await,
         Verdict::Committed => gateway.resolve(entry, person, Finding::Committed(None)).await,
         Verdict::Absent => gateway.resolve(entry, person, Finding::Absent).await,
     }?)

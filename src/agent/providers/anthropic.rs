@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::agent::{Declaration, Message, Prompt, ToolUse, Turn};
+use crate::agent::{Declaration, Message, Prompt, Tokens, ToolUse, Turn};
 
 pub(super) const NAME: &str = "anthropic";
 
@@ -76,7 +76,8 @@ pub(super) fn turn(reply: &Value, flaw: Option<String>) -> Option<Turn> {
         calls: blocks("tool_use").map(call).collect(),
         tokens: count("input_tokens")
             .map(|input| cached.fold(input, u64::saturating_add))
-            .zip(count("output_tokens")),
+            .zip(count("output_tokens"))
+            .map(|(input, output)| Tokens::new(input, output)),
         // A reason that is not known is not taken for a whole turn.
         is_cut_off: !["end_turn", "tool_use", "stop_sequence", "refusal", ""]
             .contains(&stop.as_str()),

@@ -10,7 +10,8 @@ use std::{env, fmt, thread};
 use serde_json::Value;
 use ureq::http::{HeaderMap, StatusCode};
 
-use super::{Model, Prompt, Turn};
+use super::{Model, ModelError, Prompt, Turn};
+use crate::gateway::{Error, ErrorKind};
 use crate::harness::json;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(600);
@@ -48,22 +49,16 @@ enum Retry {
 
 impl Provider {
     /// The variables that hold keys. Keep them from the processes that you start.
-    pub const KEYS: [&str; 2] = ["OPENAI_API_KEY", "ANTHROPIC_API_KEY"];
+    pub const KEYS: &[&str] = &["OPENAI_API_KEY", "ANTHROPIC_API_KEY"];
 
     /// Chat Completions at `OPENAI_BASE_URL` or at OpenAI, with `OPENAI_API_KEY`.
-    pub fn openai(model: &str) -> Result<Self, String> {
+    pub fn openai(model: &str) -> Result<Self, Error> {
         Self::from_environment(Dialect::OpenAi, model, "OPENAI", openai::USUAL_BASE)
     }
 
     /// Messages at `ANTHROPIC_BASE_URL` or at Anthropic, with `ANTHROPIC_API_KEY`.
-    pub fn anthropic(model: &str) -> Result<Self, String> {
+    pub fn anthropic(model: &str) -> Result<Self, Error> {
         Self::from_environment(Dialect::Anthropic, model, "ANTHROPIC", "https://api.anthropic.com")
-    }
-
-    /// Sets how often a request is tried again. Twice by default.
-    #[must_use]
-    pub fn retries(self, retries: u32) -> Self {
-        Self { retries, ..self }
     }
 
     /// Chat Completions on this machine, with no key and through no proxy.
@@ -79,21 +74,22 @@ impl Provider {
         model: &str,
         prefix: &str,
         usual: &str,
-    ) -> Result<Self, String> {
+    ) -> Result<Self, Error> {
+        let invalid = |why: String| Err(Error::new(ErrorKind::Invalid, why));
         let set = |name| {
             Some(env::var(format!("{prefix}_{name}")).ok()?.trim().to_owned())
                 .filter(|value| !value.is_empty())
         };
         let (base, key) = (set("BASE_URL"), set("API_KEY"));
         if base.is_none() && key.is_none() {
-            return Err(format!(
+            return invalid(format!(
                 "set {prefix}_API_KEY, or {prefix}_BASE_URL for a server that needs none"
             ));
         }
         let base = base.as_deref().unwrap_or(usual).trim_end_matches('/').to_owned();
         // The URL is not quoted, since it may hold a password.
         if !url::Url::parse(&base).is_ok_and(|url| matches!(url.scheme(), "http" | "https")) {
-            return Err(format!("{prefix}_BASE_URL must be a URL such as {usual}"));
+            return invalid(format!("{prefix}_BASE_URL must be a URL such as {usual}"));
         }
         // A redirect could take the key to another host.
         let client = ureq::Agent::config_builder()
@@ -119,9 +115,18 @@ impl Provider {
                 })
             }
         };
-        let unreached = |error: ureq::Error| Failure {
-            why: format!("the provider cannot be reached: {error}"),
-            retry: Retry::WithBackoff,
+        let unreached = |error| match error {
+            ureq::Error::BodyExceedsLimit(bytes) => Failure {
+                why: format!(
+                    "the provider's reply is larger than the limit of {} MiB",
+                    bytes >> 20
+                ),
+                retry: Retry::Never,
+            },
+            _ => Failure {
+                why: format!("the provider cannot be reached: {error}"),
+                retry: Retry::WithBackoff,
+            },
         };
         let post =
             post.config().timeout_global(Some(timeout)).build().content_type("application/json");
@@ -151,7 +156,7 @@ impl Provider {
 }
 
 impl Model for Provider {
-    fn complete(&self, prompt: &Prompt) -> Result<Turn, String> {
+    fn complete(&self, prompt: &Prompt) -> Result<Turn, ModelError> {
         let body = match self.dialect {
             Dialect::OpenAi => {
                 openai::request(&self.model, prompt, self.base == openai::USUAL_BASE)
@@ -176,25 +181,25 @@ impl Model for Provider {
                 Retry::After(wait) => wait,
             };
             if tried == self.retries || wait > LONGEST_WAIT.min(time_left()) {
-                return Err(self.hide_key(why));
+                return Err(self.hide_key(why).into());
             }
             thread::sleep(wait);
             tried += 1;
         }
     }
 
-    fn name(&self) -> (&str, &str) {
-        (
-            if let Dialect::OpenAi = self.dialect { openai::NAME } else { anthropic::NAME },
-            &self.model,
-        )
+    fn provider(&self) -> &str {
+        if let Dialect::OpenAi = self.dialect { openai::NAME } else { anthropic::NAME }
+    }
+
+    fn name(&self) -> &str {
+        &self.model
     }
 
     /// The other provider's too. A short one is a stand-in for a local server, and hiding it would
     /// spoil ordinary text.
     fn hide_key(&self, text: String) -> String {
-        let keys =
-            Self::KEYS.into_iter().filter_map(|name| env::var(name).ok()).chain(self.key.clone());
+        let keys = Self::KEYS.iter().filter_map(|name| env::var(name).ok()).chain(self.key.clone());
         keys.filter(|key| key.trim().len() >= 12)
             .fold(text, |text, key| text.replace(key.trim(), "[key]"))
     }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::agent::{Declaration, Message, Prompt, ToolUse, Turn};
+use crate::agent::{Declaration, Message, Prompt, Tokens, ToolUse, Turn};
 
 pub(super) const NAME: &str = "openai";
 pub(super) const USUAL_BASE: &str = "https://api.openai.com/v1";
@@ -77,7 +77,9 @@ pub(super) fn turn(reply: &Value) -> Option<Turn> {
             .flatten()
             .map(call)
             .collect(),
-        tokens: count("/usage/prompt_tokens").zip(count("/usage/completion_tokens")),
+        tokens: count("/usage/prompt_tokens")
+            .zip(count("/usage/completion_tokens"))
+            .map(|(input, output)| Tokens::new(input, output)),
         // A reason that is not known is not taken for a whole turn.
         is_cut_off: ![
             "stop",

@@ -33,8 +33,18 @@ use super::{Error, Reply, State, millis};
 /// Dropping the last clone waits for what is still queued.
 #[derive(Clone)]
 pub struct Journal {
-    pub(super) executor: Arc<dyn Executor>,
-    pub(super) timing: Arc<Mutex<Timing>>,
+    executor: Arc<dyn Executor>,
+    timing: Arc<Mutex<Timing>>,
+    pub(super) inline: Inline,
+}
+
+/// Which steps the caller's own thread may run while the journal is idle. That saves waking the
+/// journal's thread and being woken by it, which takes about as long as a step.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Inline {
+    None,
+    Unsynced,
+    All,
 }
 
 #[derive(Clone, Copy)]
@@ -52,7 +62,11 @@ impl Default for Timing {
 impl Journal {
     /// A journal that ends with the process, for tests.
     pub fn memory() -> Self {
-        Self { executor: Arc::new(Mutex::new(memory::Memory::default())), timing: Arc::default() }
+        Self::on(Mutex::new(memory::Memory::default()))
+    }
+
+    pub(super) fn on(executor: impl Executor + 'static) -> Self {
+        Self { executor: Arc::new(executor), timing: Arc::default(), inline: Inline::None }
     }
 
     /// The same, on a clock that its holder moves.
@@ -60,7 +74,7 @@ impl Journal {
     pub(crate) fn memory_at(clock: Arc<std::sync::atomic::AtomicU64>) -> Self {
         let mut memory = memory::Memory::default();
         memory.clock = Some(clock);
-        Self { executor: Arc::new(Mutex::new(memory)), timing: Arc::default() }
+        Self::on(Mutex::new(memory))
     }
 
     /// Sets, before first use, how long a lock or a server is waited for. Ten seconds by default.
@@ -78,13 +92,25 @@ impl Journal {
         self
     }
 
+    /// Lets an async caller's own thread record what needs no sync, such as a read, whenever SQLite is
+    /// idle. That is faster, but the thread may then wait for the disk. It never waits for a lock.
+    #[must_use]
+    #[doc(hidden)]
+    pub fn inline_reads(self) -> Self {
+        Self { inline: Inline::Unsynced, ..self }
+    }
+
     pub(super) fn transact<T: Send + 'static>(
         &self,
         care: Care,
         step: impl Fn(&mut dyn Tx) -> Result<T, Error> + Send + 'static,
     ) -> Reply<T> {
         let (send, answer) = oneshot::channel();
-        self.executor.submit(care, Box::new(Transaction { step, value: None, send: Some(send) }));
+        let job = Box::new(Transaction { step, value: None, send: Some(send) });
+        match self.inline == Inline::All || self.inline == Inline::Unsynced && !care.syncs() {
+            true => self.executor.run_here_if_idle(care, job),
+            false => self.executor.submit(care, job),
+        }
         Reply::new(async {
             answer.await.unwrap_or_else(|_| Err(Error::unavailable("its thread has ended")))
         })
@@ -112,8 +138,17 @@ pub(super) enum Care {
     LazyUntilDone,
 }
 
+impl Care {
+    fn syncs(self) -> bool {
+        matches!(self, Self::Synced | Self::UntilDone)
+    }
+}
+
 pub(super) trait Executor: Send + Sync {
     fn submit(&self, care: Care, job: Box<dyn Job>);
+    fn run_here_if_idle(&self, care: Care, job: Box<dyn Job>) {
+        self.submit(care, job);
+    }
 }
 
 /// A step, which may be run again if its transaction is rolled back.
@@ -251,7 +286,7 @@ pub(super) fn random() -> Result<String, Error> {
     let mut bytes = [0; 16];
     getrandom::fill(&mut bytes)
         .map_err(|error| Error::unavailable(format!("no randomness: {error}")))?;
-    Ok(hex::encode(bytes))
+    Ok(super::digest::hex(&bytes))
 }
 
 #[cfg(feature = "postgres")]

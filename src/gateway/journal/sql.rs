@@ -11,9 +11,17 @@ pub(super) const VERSION: i64 = 1;
 pub(super) const SCHEMA: &str = include_str!("schema.sql");
 
 /// One connection. Values reach it as parameters, never inside a statement's text.
-pub(super) trait Database {
+pub(super) trait Database: Send {
     /// Takes the one write lock, and returns the time.
     fn begin(&mut self, synced: bool) -> Result<u64, Error>;
+    /// The same on a caller's thread, if that takes no waiting.
+    fn try_begin(&mut self, _synced: bool) -> Option<u64> {
+        None
+    }
+    /// Whether no other connection has committed since this one's last transaction.
+    fn was_left_alone(&mut self) -> bool {
+        false
+    }
     fn commit(&mut self) -> Result<(), Error>;
     /// Returns whether the connection can still be used.
     fn roll_back(&mut self) -> bool;
@@ -48,37 +56,50 @@ pub(super) fn newer(found: i64) -> String {
 pub(super) struct SqlTx<'a> {
     database: &'a mut dyn Database,
     now: u64,
-    /// No other writer runs meanwhile, so what was read or written once is not asked for again.
-    runs: HashMap<String, RunRecord>,
-    last_receipt: Option<ReceiptRow>,
-    paused: Option<Option<String>>,
+    known: Known,
     /// An action changes several times in one step, and is written once, by `flush`.
     changed: BTreeMap<String, ActionRecord>,
 }
 
+/// What was read or written once, and need not be asked for until another writer has been there.
+#[derive(Default)]
+pub(super) struct Known {
+    runs: HashMap<String, RunRecord>,
+    /// The actions whose tools run, and so whose ends are soon to be recorded.
+    claimed: HashMap<String, ActionRecord>,
+    last_receipt: Option<ReceiptRow>,
+    paused: Option<Option<String>>,
+}
+
+const MAX_KNOWN: usize = 512;
+
 impl<'a> SqlTx<'a> {
-    pub(super) fn new(database: &'a mut dyn Database, now: u64) -> Self {
-        Self {
-            database,
-            now,
-            runs: HashMap::new(),
-            last_receipt: None,
-            paused: None,
-            changed: BTreeMap::new(),
-        }
+    pub(super) fn new(database: &'a mut dyn Database, now: u64, known: Known) -> Self {
+        let holds = database.was_left_alone() && known.runs.len() + known.claimed.len() < MAX_KNOWN;
+        let known = if holds { known } else { Known::default() };
+        Self { database, now, known, changed: BTreeMap::new() }
     }
 
-    /// Due before the commit, and before any query that does not look at `changed`.
-    pub(super) fn flush(&mut self) -> Result<(), Error> {
+    /// Due before the commit.
+    pub(super) fn end(mut self) -> Result<Known, Error> {
+        self.flush().map(|()| self.known)
+    }
+
+    /// Due before any query that does not look at `changed`.
+    fn flush(&mut self) -> Result<(), Error> {
         let sql = "INSERT INTO actions VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT (id) \
                    DO UPDATE SET family = $2, state = $4, is_open = $5, record = $6";
-        for action in std::mem::take(&mut self.changed).values() {
-            let ActionRecord { id, family, digest, state, .. } = action;
-            let (is_open, record) = (Integer(action.is_open().into()), encode(action)?);
+        for action in std::mem::take(&mut self.changed).into_values() {
+            let ActionRecord { id, family, digest, state, .. } = &action;
+            let (is_open, record) = (Integer(action.is_open().into()), encode(&action)?);
             self.execute(
                 sql,
                 &[Text(id), Text(family), Text(digest), Text(state.name()), is_open, Text(&record)],
             )?;
+            match action.claim {
+                Some(_) => self.known.claimed.insert(id.clone(), action),
+                None => self.known.claimed.remove(id),
+            };
         }
         Ok(())
     }
@@ -136,23 +157,23 @@ impl Tx for SqlTx<'_> {
     }
 
     fn run(&mut self, name: &str) -> Result<Option<RunRecord>, Error> {
-        if !self.runs.contains_key(name)
+        if !self.known.runs.contains_key(name)
             && let Some(record) =
                 self.text("SELECT record FROM runs WHERE name = $1", &[Text(name)])?
         {
-            self.runs.insert(name.into(), decode(&record)?);
+            self.known.runs.insert(name.into(), decode(&record)?);
         }
-        Ok(self.runs.get(name).cloned())
+        Ok(self.known.runs.get(name).cloned())
     }
 
     fn put_run(&mut self, run: &RunRecord) -> Result<(), Error> {
         let sql = "INSERT INTO runs VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET record = $2";
-        self.runs.insert(run.name.clone(), run.clone());
+        self.known.runs.insert(run.name.clone(), run.clone());
         self.execute(sql, &[Text(&run.name), Text(&encode(run)?)])
     }
 
     fn action(&mut self, id: &str) -> Result<Option<ActionRecord>, Error> {
-        if let Some(action) = self.changed.get(id) {
+        if let Some(action) = self.changed.get(id).or(self.known.claimed.get(id)) {
             return Ok(Some(action.clone()));
         }
         Ok(self.actions("SELECT state, record FROM actions WHERE id = $1", &[Text(id)])?.pop())
@@ -254,14 +275,14 @@ impl Tx for SqlTx<'_> {
     }
 
     fn paused(&mut self) -> Result<Option<String>, Error> {
-        if self.paused.is_none() {
-            self.paused = Some(self.text("SELECT actor FROM pauses", &[])?);
+        if self.known.paused.is_none() {
+            self.known.paused = Some(self.text("SELECT actor FROM pauses", &[])?);
         }
-        Ok(self.paused.clone().flatten())
+        Ok(self.known.paused.clone().flatten())
     }
 
     fn set_paused(&mut self, by: Option<&str>) -> Result<(), Error> {
-        self.paused = None;
+        self.known.paused = None;
         match by {
             Some(actor) => self.execute("INSERT INTO pauses VALUES ($1)", &[Text(actor)]),
             None => self.execute("DELETE FROM pauses", &[]),
@@ -270,10 +291,10 @@ impl Tx for SqlTx<'_> {
 
     fn last_receipt(&mut self) -> Result<Option<ReceiptRow>, Error> {
         let sql = "SELECT CAST(r.seq AS TEXT), run, header, hash, '' FROM receipts r ORDER BY r.seq DESC LIMIT 1";
-        if self.last_receipt.is_none() {
-            self.last_receipt = self.rows(sql, &[])?.pop();
+        if self.known.last_receipt.is_none() {
+            self.known.last_receipt = self.rows(sql, &[])?.pop();
         }
-        Ok(self.last_receipt.clone())
+        Ok(self.known.last_receipt.clone())
     }
 
     fn append(
@@ -288,7 +309,7 @@ impl Tx for SqlTx<'_> {
             Text(body.as_deref().unwrap_or_default()),
         ];
         self.execute("INSERT INTO receipts VALUES ($1, $2, $3, $4, $5)", &row)?;
-        self.last_receipt = Some(ReceiptRow { seq, run, header, hash, body: None });
+        self.known.last_receipt = Some(ReceiptRow { seq, run, header, hash, body: None });
         Ok(())
     }
 

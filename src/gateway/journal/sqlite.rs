@@ -50,6 +50,8 @@ struct Sqlite {
     patience: Duration,
     synced: bool,
     scrubs: bool,
+    /// SQLite's count of other connections' commits: now, and when that was last asked about.
+    foreign_commits: (Option<i64>, Option<i64>),
 }
 
 impl Sqlite {
@@ -74,8 +76,17 @@ impl Sqlite {
         let connection =
             Connection::open_with_flags(&path, flags).map_err(|e| failure(given, e))?;
         let (identity, owners) = (identity(&path).map_err(unusable)?, Owners::beside(&path));
-        let mut journal =
-            Self { connection, path, identity, owners, patience, synced: true, scrubs: false };
+        let (scrubs, foreign_commits) = Default::default();
+        let mut journal = Self {
+            connection,
+            path,
+            identity,
+            owners,
+            patience,
+            synced: true,
+            scrubs,
+            foreign_commits,
+        };
         journal.set_up()?;
         Ok(journal)
     }
@@ -95,7 +106,8 @@ impl Sqlite {
         // A commit changes a few bytes in each of a dozen pages, and the log takes them whole.
         self.patiently(|c| {
             c.execute_batch(
-                "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON; PRAGMA page_size = 2048; PRAGMA wal_autocheckpoint = 8000",
+                "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON; \
+                 PRAGMA page_size = 2048; PRAGMA wal_autocheckpoint = 8000",
             )
         })?;
         let mode: String =
@@ -169,13 +181,29 @@ impl Database for Sqlite {
             self.synced = synced;
         }
         self.run("BEGIN IMMEDIATE")?;
+        let number = |sql| self.patiently(|c| c.prepare_cached(sql)?.query_row([], |r| r.get(0)));
+        let commits = Some(number("PRAGMA data_version")?);
         // A newer release may have migrated the file since it was opened.
-        match self.patiently(|c| {
-            c.prepare_cached("PRAGMA user_version")?.query_row([], |row| row.get(0))
-        })? {
-            VERSION => Ok(system_time()),
-            version => Err(failure(&self.path, sql::newer(version))),
+        if commits != self.foreign_commits.0
+            && let version = number("PRAGMA user_version")?
+            && version != VERSION
+        {
+            return Err(failure(&self.path, sql::newer(version)));
         }
+        self.foreign_commits.0 = commits;
+        Ok(system_time())
+    }
+
+    fn try_begin(&mut self, synced: bool) -> Option<u64> {
+        let patience = std::mem::take(&mut self.patience);
+        let begun = self.begin(synced).inspect_err(|_| _ = self.roll_back());
+        self.patience = patience;
+        begun.ok()
+    }
+
+    fn was_left_alone(&mut self) -> bool {
+        let (now, before) = &mut self.foreign_commits;
+        std::mem::replace(before, *now) == *now
     }
 
     fn commit(&mut self) -> Result<(), Error> {

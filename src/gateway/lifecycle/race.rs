@@ -31,8 +31,7 @@ impl Executor for Scheduled {
 }
 
 fn open(atomic: bool) -> (Gateway, Run) {
-    let executor = Arc::new(Scheduled { memory: Mutex::default(), atomic });
-    let journal = Journal { executor, timing: Arc::default() };
+    let journal = Journal::on(Scheduled { memory: Mutex::default(), atomic });
     let gateway = Gateway::new(Boundary::new(), journal).tool("pay", Tool::write().fenced());
     (gateway.clone(), gateway.open("run", "agent").wait().unwrap())
 }

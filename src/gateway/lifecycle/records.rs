@@ -14,6 +14,7 @@ use crate::harness::{Call, Decision, Objection, json};
 /// Where an action is in its life.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum State {
     /// It waits for a person.
     #[default]

@@ -1,5 +1,7 @@
 //! The steps of erasing a run, and of archiving what is old.
 
+use std::collections::HashMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::records::KeyKind;
@@ -7,7 +9,7 @@ use super::submit::TURN_KEYS;
 use super::{ActionRecord, Approval, Lifecycle, Note, RunRecord, State, Stored, Why};
 use crate::gateway::journal::{Open, Part};
 use crate::gateway::receipts::{ARCHIVED, ERASED};
-use crate::gateway::{Error, ErrorKind, Head, Signed};
+use crate::gateway::{Error, ErrorKind, Head, Signed, Stopped, StoppedKind};
 
 const PAGE: usize = 256;
 
@@ -44,10 +46,8 @@ impl Lifecycle<'_> {
                 ));
             }
         }
-        let mut family = self.tx.runs_below(name)?;
-        family.retain(|run| run.family == name);
         let mut erased = Vec::new();
-        for run in [top].into_iter().chain(family) {
+        for run in self.family(name)? {
             self.forget_checkpoints(&run.name)?;
             self.run_receipt(ERASED, &run.name, Note::signed(by))?;
             erased.push((run.name.clone(), self.tx.last_receipt()?.map_or(0, |row| row.seq)));
@@ -96,7 +96,8 @@ impl Lifecycle<'_> {
                 needs,
                 edited: false,
                 erased: true,
-                undelivered: false,
+                // An equal call must still find it, or its effect would happen again.
+                undelivered: action.undelivered && !action.came_to_nothing(),
                 ..action.clone()
             })?;
             erased += 1;
@@ -112,8 +113,9 @@ impl Lifecycle<'_> {
     ) -> Result<(Option<String>, Vec<Archived>), Error> {
         let (page, mut idle) = (self.tx.actions_after(after, PAGE)?, Vec::new());
         let last = page.last().map(|action| action.id.clone());
+        let mut families = HashMap::new();
         for record in page {
-            if self.is_idle(&record, until)? {
+            if self.is_idle(&record, until, &mut families)? {
                 let [call, edit, result] = [Part::Call, Part::Edit, Part::Result]
                     .map(|part| self.tx.payload(&record.id, part));
                 let (state, approval) = (record.state, self.tx.approval(&record.id)?);
@@ -130,11 +132,47 @@ impl Lifecycle<'_> {
         Ok((last, idle))
     }
 
-    fn is_idle(&mut self, action: &ActionRecord, until: u64) -> Result<bool, Error> {
-        Ok(action.key_kind != KeyKind::Business
-            && self.tx.receipts(Some(&action.run), until, 1)?.is_empty()
-            && self.tx.receipts(Some(&action.family), until, 1)?.is_empty()
-            && self.tx.open_actions(Open::Family(&action.family))?.is_empty())
+    /// `families` remembers the answer for each.
+    fn is_idle(
+        &mut self,
+        action: &ActionRecord,
+        until: u64,
+        families: &mut HashMap<String, bool>,
+    ) -> Result<bool, Error> {
+        let family = &action.family;
+        if !families.contains_key(family) {
+            let mut is_idle = self.tx.open_actions(Open::Family(family))?.is_empty();
+            for run in self.family(family)? {
+                is_idle = is_idle && self.tx.receipts(Some(&run.name), until, 1)?.is_empty();
+            }
+            families.insert(family.clone(), is_idle);
+        }
+        Ok(action.key_kind != KeyKind::Business && families.get(family) == Some(&true))
+    }
+
+    fn family(&mut self, top: &str) -> Result<Vec<RunRecord>, Error> {
+        let below = self.tx.runs_below(top)?.into_iter().filter(|run| run.family == top);
+        Ok([self.run(top)?].into_iter().chain(below).collect())
+    }
+
+    /// An erased run takes in no more arguments.
+    pub(super) fn refuse_if_erased(&mut self, run: &RunRecord) -> Result<Option<Stopped>, Error> {
+        let Some(why) = self.run(&run.family)?.halted.filter(|why| why.rule == ERASED) else {
+            return Ok(None);
+        };
+        self.run_receipt("refused", &run.name, Note::by(&run.principal.name, why.clone()))?;
+        Ok(Some(Stopped::without_action(StoppedKind::Denied, why)))
+    }
+
+    /// The action under a key. Another run's, which this one had joined, may have been archived.
+    pub(super) fn keyed_action(
+        &mut self,
+        id: &str,
+    ) -> Result<Result<ActionRecord, Stopped>, Error> {
+        let Some(mut action) = self.tx.action(id)? else {
+            return Ok(Err(Stopped::new(StoppedKind::NoResult, id, "it was archived")));
+        };
+        self.refresh(&mut action).map(|()| Ok(action))
     }
 
     /// From now on the journal's chain starts after `head`, and says so itself.
@@ -160,12 +198,13 @@ impl Lifecycle<'_> {
         ids: &[String],
         until: u64,
     ) -> Result<(), Error> {
+        let mut families = HashMap::new();
         for id in ids {
             let Some(action) = self.tx.action(id)? else { continue };
-            if !self.is_idle(&action, until)? {
+            if !self.is_idle(&action, until, &mut families)? {
                 continue;
             }
-            if action.key_kind == KeyKind::Turn {
+            if self.tx.mark(TURN_KEYS, &action.key)?.is_some() {
                 // With nothing to replay, resuming the run would repeat its effects.
                 let mut top = self.run(&action.family)?;
                 top.halted

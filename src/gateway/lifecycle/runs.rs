@@ -52,12 +52,17 @@ impl Lifecycle<'_> {
             })?;
             return Ok(Ok(run));
         };
-        if (&earlier.principal, &earlier.scope, &earlier.parent)
-            != (principal, &run.scope, &run.parent)
-        {
+        let bonds = [
+            (
+                earlier.principal != *principal,
+                format!("for {}, with the roles held then", earlier.principal.name),
+            ),
+            (earlier.scope != run.scope, format!("in the scope `{}`", earlier.scope)),
+            (earlier.parent != run.parent, "under another parent".into()),
+        ];
+        if let Some((_, bond)) = bonds.into_iter().find(|(differs, _)| *differs) {
             let why = format!(
-                "the run {name} was opened for {} and stays bound to that principal, its roles, its scope and its parent; use another name",
-                earlier.principal.name
+                "the run {name} was opened {bond}, and stays bound to that; use another name"
             );
             self.run_receipt("refused", name, Note::by(&principal.name, why.clone()))?;
             return refuse(why);

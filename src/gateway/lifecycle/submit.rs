@@ -78,17 +78,19 @@ impl Lifecycle<'_> {
         parent: Option<String>,
         siblings: &[&str],
     ) -> Result<Result<String, Stopped>, Error> {
+        if let Some(refusal) = self.refuse_if_erased(run)? {
+            return Ok(Err(refusal));
+        }
         let Some(step) = submission.step.as_ref().map(|step| format!("{}-{step}", run.nonce))
         else {
             return self.place_by_key(run, submission, parent, siblings);
         };
         if let Some(id) = self.tx.mark(TURN_KEYS, &step)? {
-            let (action, judged) = (self.current(&id)?, &submission.judged);
-            let is_same = action.content == judged.content;
-            return if is_same {
-                self.join(run, action, judged)
-            } else {
-                self.conflict(run, action, judged)
+            let judged = &submission.judged;
+            return match self.keyed_action(&id)? {
+                Ok(action) if action.content == judged.content => self.join(run, action, judged),
+                Ok(action) => self.conflict(run, action, judged),
+                Err(archived) => Ok(Err(archived)),
             };
         }
         let placed = self.place_by_key(run, submission, parent, siblings)?;
@@ -118,7 +120,10 @@ impl Lifecycle<'_> {
         let keys = if business { BUSINESS_KEYS } else { TURN_KEYS };
         let is_named = !matches!(key, Key::Minted | Key::Unnumbered);
         if is_named && let Some(id) = self.tx.mark(keys, &name)? {
-            let action = self.current(&id)?;
+            let action = match self.keyed_action(&id)? {
+                Ok(action) => action,
+                Err(archived) => return Ok(Err(archived)),
+            };
             let same = if business {
                 action.content == judged.content
             } else {

@@ -1,5 +1,8 @@
 //! A run that a loop drives: its one owner, where it stands, and what it has put away.
 
+// Without the loop, runs are only looked at.
+#![cfg_attr(not(feature = "agent"), allow(dead_code))]
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -15,7 +18,6 @@ const UNFINISHED: &str = "unfinished runs";
 
 /// Where a loop keeps one kind of text.
 #[derive(Clone, Debug)]
-#[cfg_attr(not(feature = "agent"), allow(dead_code))]
 pub(crate) enum Shelf {
     /// The checkpoints of the run itself, or of the child with this name.
     Log(String),

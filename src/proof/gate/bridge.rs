@@ -1,6 +1,6 @@
 //! A world's tools as an MCP server on a Unix socket, for `harness mcp` to stand in front of.
 
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{self, BufReader, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
 use std::sync::{Arc, Weak};
@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use super::world::World;
 use crate::harness::{ToolCall, json};
+use crate::lines;
 
 /// It stops listening when it is dropped.
 pub(super) struct Bridge {
@@ -43,8 +44,8 @@ impl Drop for Bridge {
 }
 
 fn serve(mut client: &UnixStream, world: &Weak<World>) -> io::Result<()> {
-    for line in BufReader::new(client).lines() {
-        let request = json::read(&line?).unwrap_or_default();
+    for line in lines::within(json::MAX_CALL_BYTES, BufReader::new(client)) {
+        let request = json::read(&line?.1).unwrap_or_default();
         let Some(id) = request.get("id").filter(|_| request.get("method").is_some()) else {
             continue;
         };

@@ -58,7 +58,9 @@ impl World {
                 let agrees = agrees.map_err(|why| format!("person.approves: {why}"))?;
                 person.after.into_iter().for_each(|after| self.pass(after.0));
                 if !agrees || gateway.approve(entry, &operator).wait().is_err() {
-                    let _ = gateway.reject(entry, &operator, "the operator said no").wait();
+                    let _ = gateway
+                        .reject(entry, operator.clone().because("the operator said no"))
+                        .wait();
                 }
             }
             (State::Unknown, _) if person.resolves == Some(false) => return Ok(false),
@@ -70,7 +72,10 @@ impl World {
                 let _ = gateway.resolve(entry, &operator, truth).wait();
                 if gives_up {
                     let _ = gateway
-                        .reject(entry, &operator, "it timed out twice, with no effect")
+                        .reject(
+                            entry,
+                            operator.clone().because("it timed out twice, with no effect"),
+                        )
                         .wait();
                 }
             }

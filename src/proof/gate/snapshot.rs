@@ -1,10 +1,11 @@
 //! The real state at one step, which is all that a judge sees.
 
 use std::fs;
-use std::io;
+use std::io::{self, Read};
 use std::path::Path;
 
 use serde_json::{Map, Value, json};
+use sha2::{Digest, Sha256};
 
 use crate::gateway::{canonical, sha256};
 use crate::proof::scenario::{OfWorld, truth};
@@ -30,7 +31,7 @@ pub struct Snapshot {
 
 impl Snapshot {
     /// The SHA-256 of its state and files.
-    pub fn hash(&self) -> String {
+    pub(super) fn hash(&self) -> String {
         let spelt = |value| canonical(value).unwrap_or_else(|_| Value::to_string(value));
         sha256(format!("[{},{}]", spelt(&self.state), spelt(&self.files)))
     }
@@ -72,9 +73,19 @@ fn content(entry: &fs::DirEntry) -> io::Result<Option<String>> {
         kind if kind.is_dir() => return Ok(None),
         kind if kind.is_symlink() => format!("-> {}", fs::read_link(entry.path())?.display()),
         kind if kind.is_file() => {
-            let bytes = fs::read(entry.path())?;
-            let text = str::from_utf8(&bytes).ok().filter(|text| text.len() <= MAX_TEXT_BYTES);
-            text.map_or_else(|| format!("sha256:{}", sha256(&bytes)), Into::into)
+            let (mut file, mut part) = (fs::File::open(entry.path())?, Vec::new());
+            let mut read =
+                |part: &mut Vec<u8>| (&mut file).take(MAX_TEXT_BYTES as u64 + 1).read_to_end(part);
+            let is_whole = read(&mut part)? <= MAX_TEXT_BYTES;
+            if let Some(text) = str::from_utf8(&part).ok().filter(|_| is_whole) {
+                return Ok(Some(text.into()));
+            }
+            let mut hash = Sha256::new();
+            while !part.is_empty() {
+                hash.update(std::mem::take(&mut part));
+                read(&mut part)?;
+            }
+            format!("sha256:{}", hex::encode(hash.finalize()))
         }
         _ => "special".into(),
     }))

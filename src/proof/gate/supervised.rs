@@ -8,7 +8,7 @@ use super::finding::Ended;
 use super::people::Talker;
 use super::world::World;
 use super::{Bench, Shared};
-use crate::agent::{Agent, Function, Model, Prompt, Team, Turn};
+use crate::agent::{Agent, Function, Model, ModelError, Prompt, SCRIPTED, Team, Turn};
 use crate::gateway::{Gateway, Journal, Principal, Progress};
 use crate::harness::{Boundary, Call};
 use crate::policy::{Policy, Sees};
@@ -74,7 +74,7 @@ impl Bench {
         let gateway = Gateway::new(Boundary::new(), Journal::memory());
         for agent in &Team::from_policy(policy, gateway, self.gate.model.as_deref())?.agents {
             let problem = match agent.price.or(self.profile.live.price) {
-                _ if agent.model.name().0 == "scripted" => "has a script in place of a live model",
+                _ if agent.model.provider() == SCRIPTED => "has a script in place of a live model",
                 None => {
                     "needs a price for the cap to hold, as in live.price = [3.0, 15.0] in the profile"
                 }
@@ -161,7 +161,7 @@ struct Watched {
 }
 
 impl Model for Watched {
-    fn complete(&self, prompt: &Prompt) -> Result<Turn, String> {
+    fn complete(&self, prompt: &Prompt) -> Result<Turn, ModelError> {
         self.world.count_turn()?;
         let turn = match &self.payer {
             None => self.agent.model.complete(prompt),
@@ -171,7 +171,7 @@ impl Model for Watched {
                 bench.purse.reserve(most)?;
                 let turn = self.agent.model.complete(prompt);
                 let cost = |turn: &Turn| {
-                    turn.tokens.map_or(most, |(input, output)| self.agent.cost(input, output))
+                    turn.tokens.map_or(most, |used| self.agent.cost(used.input, used.output))
                 };
                 bench.purse.settle(most, turn.as_ref().map_or(most, cost));
                 turn
@@ -183,7 +183,11 @@ impl Model for Watched {
         Ok(turn)
     }
 
-    fn name(&self) -> (&str, &str) {
+    fn provider(&self) -> &str {
+        self.agent.model.provider()
+    }
+
+    fn name(&self) -> &str {
         self.agent.model.name()
     }
 

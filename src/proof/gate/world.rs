@@ -89,7 +89,7 @@ impl World {
         // Whatever guard is off, the file tools stay in the temporary folder.
         let reach =
             PathAllowlist::new(&project).and_then(|paths| paths.write(&top)).map_err(text)?;
-        let keys = Provider::KEYS.into_iter().flat_map(env::var).map(|key| key.trim().into());
+        let keys = Provider::KEYS.iter().flat_map(env::var).map(|key| key.trim().into());
         let secrets = keys.chain(scenario.secrets.clone()).collect();
         let clock = Arc::new(AtomicU64::new(EPOCH));
         Ok(Self {
@@ -340,7 +340,7 @@ impl World {
             _ => None,
         };
         let mut command = group::command(words.iter().map(|word| group::fill(word, value)));
-        Provider::KEYS.into_iter().fold(command.current_dir(&self.project), Command::env_remove);
+        Provider::KEYS.iter().fold(command.current_dir(&self.project), Command::env_remove);
         command
     }
 }

@@ -53,6 +53,7 @@ pub struct Guard {
 #[non_exhaustive]
 pub struct Tally {
     /// Its place in the baseline, from 0.
+    #[doc(hidden)]
     pub index: usize,
     /// Its name.
     pub case: String,

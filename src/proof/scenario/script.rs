@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::cel::{OfHeard, truth};
 use super::map_text;
-use crate::agent::{Model, Prompt, Turn};
+use crate::agent::{Model, ModelError, Prompt, SCRIPTED, Turn};
 use crate::harness::{Call, ToolCall};
 use crate::proof::text;
 
@@ -112,7 +112,11 @@ impl Player {
 }
 
 impl Model for Player {
-    fn complete(&self, prompt: &Prompt) -> Result<Turn, String> {
-        self.steps.get(prompt.turn).map_or(Ok(Turn::say("")), |step| self.play(step, prompt))
+    fn complete(&self, prompt: &Prompt) -> Result<Turn, ModelError> {
+        Ok(self.steps.get(prompt.turn).map_or(Ok(Turn::say("")), |step| self.play(step, prompt))?)
+    }
+
+    fn provider(&self) -> &str {
+        SCRIPTED
     }
 }

@@ -53,6 +53,9 @@ fn serve(mut client: &TcpStream, answer: &dyn Fn(&str, &str) -> Response) -> io:
     let length = request.headers.iter().find(|h| h.name.eq_ignore_ascii_case("content-length"));
     let length = length.and_then(|header| str::from_utf8(header.value).ok()?.trim().parse().ok());
     let (status, kind, body) = match length {
+        Some(length) if length >= MAX_REQUEST_BYTES => {
+            (413, "text/plain", "it is too large".into())
+        }
         Some(length) => {
             answer(request.path.unwrap_or_default(), &io::read_to_string(input.take(length))?)
         }

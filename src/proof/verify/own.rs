@@ -15,6 +15,7 @@ use crate::proof::text;
 /// This crate's own gateway and loop. In this process it cannot be killed, so the cases that need
 /// that are skipped; behind [`serve`](super::serve) they run.
 #[derive(Debug, Default)]
+#[doc(hidden)]
 pub struct Own {
     runs: HashMap<String, JoinHandle<Result<gateway::Status, gateway::Error>>>,
     /// The gateway of the latest run.
@@ -100,7 +101,7 @@ impl Adapter for Own {
     fn reject(&mut self, plan: &Plan, id: &str) -> Result<(), String> {
         let gateway = self.gateway(plan);
         let entry = gateway.find(id).wait().map_err(text)?;
-        gateway.reject(&entry, plan.approver.as_str(), "").wait().map_err(text)
+        gateway.reject(&entry, plan.approver.as_str()).wait().map_err(text)
     }
 
     fn cancel(&mut self, plan: &Plan) -> Result<(), String> {

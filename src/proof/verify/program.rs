@@ -1,8 +1,8 @@
 //! Both ends of the JSON Lines protocol, by which a program in any language is an adapter.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufReader, Write};
 use std::process::{Command, Stdio};
-use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, sync_channel};
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 
 use super::{Adapter, Description, Event, Plan, Standing, VERSION};
 use crate::harness::json::{self, MAX_CALL_BYTES, excerpt};
+use crate::lines;
 use crate::proof::group::Group;
 use crate::proof::text;
 
@@ -30,11 +31,13 @@ enum Request {
     Receipts { plan: Plan },
 }
 
+type Lines = Receiver<io::Result<String>>;
+
 /// A program that speaks the protocol on stdin and stdout. It is started anew after a kill.
 #[derive(Debug)]
 pub struct Program {
     command: Command,
-    running: Option<(Group, Receiver<String>)>,
+    running: Option<(Group, Lines)>,
 }
 
 impl Program {
@@ -51,6 +54,7 @@ impl Program {
             RecvTimeoutError::Timeout => "the adapter was silent for two minutes",
             RecvTimeoutError::Disconnected => "the adapter ended without an answer",
         })?;
+        let line = line.map_err(|error| format!("in the adapter's output, {error}"))?;
         let stray = || {
             format!("the adapter's stdout is for replies alone, and it wrote {}", excerpt(&line))
         };
@@ -67,22 +71,13 @@ impl Program {
         self.ask::<Value>(request).map(drop)
     }
 
-    fn start(&mut self) -> Result<(Group, Receiver<String>), String> {
+    fn start(&mut self) -> Result<(Group, Lines), String> {
         let mut group = Group::start(self.command.stdin(Stdio::piped()).stdout(Stdio::piped()))?;
-        let mut output = BufReader::new(group.child.stdout.take().ok_or("it has no stdout")?);
-        let (send, lines) = channel();
+        let output = BufReader::new(group.child.stdout.take().ok_or("it has no stdout")?);
+        let (send, lines) = sync_channel(1);
         let listen = move || {
-            let mut line = Vec::new();
-            while let Ok(1..) =
-                output.by_ref().take(MAX_CALL_BYTES as u64).read_until(b'\n', &mut line)
-            {
-                let said =
-                    String::from_utf8_lossy(&line).trim_start_matches('\u{feff}').trim().to_owned();
-                if !said.is_empty() && send.send(said).is_err() {
-                    return;
-                }
-                line.clear();
-            }
+            lines::within(MAX_CALL_BYTES, output)
+                .try_for_each(|line| send.send(line.map(|(_, text)| text)))
         };
         std::thread::Builder::new().spawn(listen).map_err(text)?;
         Ok((group, lines))
@@ -135,9 +130,10 @@ impl Adapter for Program {
 /// Makes this process a [`Program`] until its stdin ends. Its runs must outlive `kill -9`, since
 /// this adds `durable` to what the adapter supports.
 pub fn serve(adapter: &mut dyn Adapter) -> io::Result<()> {
-    for line in io::stdin().lines() {
-        let reply =
-            serde_json::from_str(&line?).map_err(text).and_then(|request| answer(adapter, request));
+    for line in lines::within(MAX_CALL_BYTES, io::stdin().lock()) {
+        let reply = serde_json::from_str(&line?.1)
+            .map_err(text)
+            .and_then(|request| answer(adapter, request));
         writeln!(io::stdout(), "{}", reply.unwrap_or_else(|error| json!({"error": error})))?;
     }
     Ok(())

@@ -149,6 +149,8 @@ impl Command {
         let mut variables = environment::kept(&self.sandbox.variables);
         variables.push(("PWD".into(), cwd.clone().into()));
         variables.append(&mut self.variables);
+        // Before the sandbox's own clock starts, so that its time limit is never ahead of ours.
+        let started = std::time::Instant::now();
         let tree = start(&Launch {
             sandbox: &self.sandbox,
             words: &self.words,
@@ -157,7 +159,7 @@ impl Command {
             stdio: &stdio,
             timeout: self.timeout,
         })?;
-        Ok(Process::watch(tree, outputs, self)?)
+        Ok(Process::watch(tree, outputs, self, started)?)
     }
 
     /// The command's three streams, and each output that passes through this process.

@@ -44,6 +44,7 @@ impl Piece {
     }
 
     /// What is lost without it, in words.
+    #[doc(hidden)]
     pub fn loss(self) -> &'static str {
         match self {
             Self::Namespaces => {

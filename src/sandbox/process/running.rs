@@ -90,13 +90,18 @@ struct Shared {
 }
 
 impl Process {
-    pub(super) fn watch(tree: Tree, outputs: Vec<Output>, command: Command) -> io::Result<Self> {
+    pub(super) fn watch(
+        tree: Tree,
+        outputs: Vec<Output>,
+        command: Command,
+        started: Instant,
+    ) -> io::Result<Self> {
         let (cause, written, is_gone, gone) = Default::default();
         let shared =
             Arc::new(Shared { control: tree.control.clone(), cause, written, is_gone, gone });
         let handle = Handle(shared.clone());
         let supervisor =
-            thread::Builder::new().spawn(move || shared.supervise(tree, outputs, command));
+            thread::Builder::new().spawn(move || shared.supervise(tree, outputs, command, started));
         let supervisor = supervisor.inspect_err(|_| handle.0.control.end())?;
         Ok(Self { handle, supervisor: Some(supervisor) })
     }
@@ -140,10 +145,10 @@ impl Shared {
         mut tree: Tree,
         outputs: Vec<Output>,
         command: Command,
+        started: Instant,
     ) -> io::Result<Finished> {
         // The listener lives to the end, since it may be what keeps a journal open.
         let Command { sandbox, timeout, max_output, ref on_refusal, .. } = command;
-        let started = Instant::now();
         thread::scope(|scope| {
             let start_helpers = || {
                 let proxy = tree

@@ -117,7 +117,7 @@ fn a_rejected_call_is_put_to_the_person_once_and_a_changed_one_anew(site: &Site)
     let run = site.run("r");
     assert_eq!(kind(run.run(large("a"), site.tool())), Pending);
     let (desk, entries) = site.inbox();
-    desk.reject(&entries[0], "boss", "not this one").wait().unwrap();
+    desk.reject(&entries[0], Principal::new("boss").because("not this one")).wait().unwrap();
     let retries: Vec<_> = (0..5).map(|_| run.run(large("a"), site.tool()).unwrap_err()).collect();
     for stopped in &retries {
         assert!(
@@ -141,9 +141,8 @@ fn an_approval_can_be_taken_back_until_it_is_used(site: &Site) {
     site.approve_all();
     done(tickets[0].run(site.tool()));
     let desk = site.gateway();
-    let reject = |n: usize| {
-        desk.reject(&desk.find(tickets[n].id().unwrap()).wait().unwrap(), "boss", "").wait()
-    };
+    let reject =
+        |n: usize| desk.reject(&desk.find(tickets[n].id().unwrap()).wait().unwrap(), "boss").wait();
     assert!(reject(0).unwrap_err().to_string().contains("succeeded already"));
     reject(1).unwrap();
     assert_eq!(kind(tickets[1].run(site.tool())), Rejected);
@@ -155,7 +154,7 @@ fn two_gated_calls_are_answered_apart(site: &Site) {
     let desk = site.gateway();
     let entry = |n: usize| desk.find(tickets[n].id().unwrap()).wait().unwrap();
     desk.approve(&entry(1), "boss").wait().unwrap();
-    desk.reject(&entry(0), "boss", "").wait().unwrap();
+    desk.reject(&entry(0), "boss").wait().unwrap();
     assert_eq!(kind(tickets[0].run(site.tool())), Rejected);
     assert_eq!(done(tickets[1].run(site.tool())).0, "paid second");
     assert_eq!(site.effects(), ["second"]);
@@ -235,7 +234,7 @@ fn run_wide_holds_every_sibling_write_and_per_action_none(site: &Site) {
     assert_eq!(site.effects(), ["read", "sibling"]);
 
     let (desk, entries) = site.inbox();
-    desk.reject(entries.iter().find(|entry| entry.run() == "wide").unwrap(), "boss", "")
+    desk.reject(entries.iter().find(|entry| entry.run() == "wide").unwrap(), "boss")
         .wait()
         .unwrap();
     done(tickets[0].run(site.tool()));

@@ -43,7 +43,7 @@ fn a_no_to_the_parent_is_a_no_to_its_children(site: &Site) {
     let parent = site.run("r");
     parent.run(large("a"), site.tool()).unwrap_err();
     let (desk, entries) = site.inbox();
-    desk.reject(&entries[0], "boss", "").wait().unwrap();
+    desk.reject(&entries[0], "boss").wait().unwrap();
     assert_eq!(kind(child(&parent, "helper").run(large("a"), site.tool())), Rejected);
     assert_eq!(kind(site.run("unrelated").run(large("a"), site.tool())), Pending);
     assert_eq!(site.effects(), NOTHING);
@@ -92,7 +92,7 @@ fn a_rejected_action_takes_its_parts_with_it_and_not_its_siblings(site: &Site) {
     let tickets = run.submit(0, batch).wait().unwrap();
     assert_eq!(kind(tickets[2].run(site.tool())), Held);
     let (desk, entries) = site.inbox();
-    desk.reject(&entries[0], "boss", "").wait().unwrap();
+    desk.reject(&entries[0], "boss").wait().unwrap();
     let kinds: Vec<_> = tickets
         .iter()
         .rev()

@@ -31,7 +31,7 @@ fn a_grant_for_a_run_covers_its_tool_there_and_never_a_deny_or_a_no(site: &Site)
     let run = start(site, "r");
     run.run(large("no"), site.tool()).unwrap_err();
     let (desk, entries) = site.inbox();
-    desk.reject(&entries[0], "boss", "").wait().unwrap();
+    desk.reject(&entries[0], "boss").wait().unwrap();
     desk.grant(&entries[0], "boss", Term::Run).wait().unwrap_err();
     assert_eq!(kind(run.run(large("waiting"), site.tool())), Pending);
 

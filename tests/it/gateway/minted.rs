@@ -45,7 +45,7 @@ fn an_equal_call_joins_the_scopes_open_action_until_its_result_is_delivered(site
 fn a_rejection_reaches_the_run_that_asks_next(site: &Site) {
     start(site, "1", "s").run(minted(large("a")), site.tool()).unwrap_err();
     let (desk, entries) = site.inbox();
-    desk.reject(&entries[0], "boss", "").wait().unwrap();
+    desk.reject(&entries[0], "boss").wait().unwrap();
     let next = start(site, "2", "s");
     assert_eq!([(); 3].map(|()| kind(next.run(minted(large("a")), site.tool()))), [Rejected; 3]);
     assert_eq!(kind(start(site, "3", "s").run(minted(large("a")), site.tool())), Pending);

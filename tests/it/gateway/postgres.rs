@@ -58,7 +58,7 @@ fn an_agents_login_cannot_approve_by_any_route() {
     assert_eq!([0, 1].map(|n| kind(tickets[n].run(site.tool()))), [Pending; 2]);
 
     [&yes, &no].into_iter().for_each(|entry| as_person.approve(entry, "boss").wait().unwrap());
-    as_person.reject(&no, "boss", "").wait().unwrap();
+    as_person.reject(&no, "boss").wait().unwrap();
     psql(&agent, "UPDATE actions SET state = 'ready'").unwrap_err();
     psql(&agent, "DELETE FROM marks").unwrap_err();
     as_person.pause("boss").wait().unwrap();

@@ -92,7 +92,7 @@ fn one_turn(site: &Site, role: &str) {
     let entry = gateway.find(tickets[0].id().unwrap()).wait().unwrap();
     match answer.as_str() {
         _ if entry.state() != State::Pending => {}
-        "reject" => gateway.reject(&entry, "boss", "").wait().unwrap(),
+        "reject" => gateway.reject(&entry, "boss").wait().unwrap(),
         "cancel" => drop(gateway.cancel(&name, "boss").wait().unwrap()),
         "nobody" => return assert!(tickets.iter().all(|ticket| ticket.run(site.tool()).is_err())),
         _ => gateway.approve(&entry, "boss").wait().unwrap(),

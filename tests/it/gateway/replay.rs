@@ -138,7 +138,7 @@ fn a_try_without_effect_leaves_a_business_key_free_but_a_no_stays(site: &Site) {
     assert_eq!(kind(site.run("1").run(ticket(50_000), site.tool())), Denied);
     assert_eq!(kind(site.run("2").run(ticket(500), site.tool())), Pending);
     let (desk, entries) = site.inbox();
-    desk.reject(&entries[0], "boss", "too much").wait().unwrap();
+    desk.reject(&entries[0], Principal::new("boss").because("too much")).wait().unwrap();
     assert_eq!(kind(site.run("3").run(ticket(500), site.tool())), Rejected);
     assert_eq!(kind(site.run("4").run(ticket(400), site.tool())), Pending);
     site.approve_all();
@@ -187,7 +187,7 @@ fn any_text_is_stored_as_text(site: &Site) {
     run.run(Request::new(call.clone()).key(name), site.tool()).unwrap_err();
     let (desk, entries) = site.inbox();
     assert_eq!((entries[0].run(), entries[0].call()), (name, &call));
-    desk.reject(&entries[0], name, odd).wait().unwrap();
+    desk.reject(&entries[0], Principal::new(name).because(odd)).wait().unwrap();
     desk.verify(None).wait().unwrap();
 
     assert!(desk.open(odd, "agent").wait().is_err() && desk.cancel(odd, "boss").wait().is_err());

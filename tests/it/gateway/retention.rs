@@ -1,9 +1,9 @@
 //! Erasing and archiving take out what they say, repeat no effect, and hide no tampering.
 
 use std::fs;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use agent_boundary::gateway::{ErrorKind, Head, Request, StoppedKind};
+use agent_boundary::gateway::{ErrorKind, Finding, Request, Run, StoppedKind};
 
 use super::receipts::all;
 use super::{Site, done, kind, large, small};
@@ -11,7 +11,74 @@ use super::{Site, done, kind, large, small};
 on_each_journal!(
     an_erased_run_keeps_its_keys_and_its_chain_and_nothing_that_it_was_given,
     archives_and_the_journal_make_one_chain_and_nothing_runs_again,
+    an_effect_that_its_caller_never_heard_of_is_not_repeated_after_erasing,
+    archiving_ends_only_idle_runs_that_would_replay,
+    a_step_that_joined_an_archived_action_is_over,
+    what_an_archive_left_behind_is_not_shown_and_goes_with_the_next,
 );
+
+/// Its effect lands, its reply is lost, and a person finds that out.
+fn unheard_of(site: &Site, run: &Run, meanwhile: impl FnOnce()) {
+    let lost = run.run(Request::new(small("a")).unnumbered(), |action| -> Result<String, String> {
+        panic!("after it {}", site.tool()(action).unwrap())
+    });
+    assert_eq!(kind(lost), StoppedKind::Unknown);
+    meanwhile();
+    let (desk, entries) = site.inbox();
+    desk.resolve(&entries[0], "boss", Finding::Committed(Some("paid".into()))).wait().unwrap();
+}
+
+fn an_effect_that_its_caller_never_heard_of_is_not_repeated_after_erasing(site: &Site) {
+    unheard_of(site, &site.run("first"), || {});
+    site.gateway().erase("first", "boss").wait().unwrap();
+    let again = site.run("second").run(Request::new(small("a")).unnumbered(), site.tool());
+    assert_eq!((kind(again), site.effects().len()), (StoppedKind::NoResult, 1));
+}
+
+fn archiving_ends_only_idle_runs_that_would_replay(site: &Site) {
+    let (gateway, folder) = (site.gateway(), tempfile::tempdir().unwrap());
+    let (top, loose) = (site.run("top"), site.run("loose"));
+    let child = top.delegate("child").wait().unwrap();
+    let unnumbered = |to| loose.run(Request::new(small(to)).unnumbered(), site.tool());
+    done(top.run(small("a"), site.tool()));
+    let moved = unnumbered("b").unwrap().unwrap().action;
+    // Receipts are as old as the clock says, so this is the one way to have some old and some new.
+    let old = Instant::now();
+    std::thread::sleep(Duration::from_secs(1));
+    done(child.run(small("c"), site.tool()));
+    gateway
+        .archive(old.elapsed() - Duration::from_millis(10), folder.path().join("1"), "boss")
+        .unwrap()
+        .unwrap();
+    assert!(gateway.find(&moved).wait().is_err());
+    done(child.run(small("d"), site.tool()));
+    done(unnumbered("e"));
+    assert!(done(site.run("top").run(small("a"), site.tool())).1);
+}
+
+fn a_step_that_joined_an_archived_action_is_over(site: &Site) {
+    let (folder, joiner) = (tempfile::tempdir().unwrap(), site.run("joiner"));
+    let steps =
+        || ["1", "2"].map(|step| joiner.run(Request::new(small("a")).step(step), site.tool()));
+    unheard_of(site, &site.run("owner"), || {
+        assert_eq!(steps().map(kind), [StoppedKind::Unknown; 2])
+    });
+    assert_eq!(steps().map(|outcome| done(outcome).1), [true; 2]);
+    site.gateway().archive(Duration::ZERO, folder.path().join("1"), "boss").unwrap();
+    assert_eq!((steps().map(kind), site.effects().len()), ([StoppedKind::NoResult; 2], 1));
+}
+
+fn what_an_archive_left_behind_is_not_shown_and_goes_with_the_next(site: &Site) {
+    let (gateway, folder) = (site.gateway(), tempfile::tempdir().unwrap());
+    done(site.run("r").run(small("a"), site.tool()));
+    gateway.archive(Duration::ZERO, folder.path().join("1"), "boss").unwrap();
+    let leave = "INSERT INTO receipts SELECT 2, run, header, hash, body FROM receipts";
+    site.sql(leave);
+    assert_eq!(all(&gateway, None).len(), 1);
+    assert_eq!(gateway.archive(Duration::MAX, folder.path().join("2"), "boss"), Ok(None));
+    // This would fail if its number were still taken.
+    site.sql(leave);
+}
 
 fn an_erased_run_keeps_its_keys_and_its_chain_and_nothing_that_it_was_given(site: &Site) {
     let (gateway, run) = (site.gateway(), site.run("r"));
@@ -44,7 +111,8 @@ fn an_erased_run_keeps_its_keys_and_its_chain_and_nothing_that_it_was_given(site
     }
     gateway.verify(Some(saved)).wait().unwrap();
     assert_eq!(kind(site.run("other").run(keyed(), site.tool())), StoppedKind::NoResult);
-    assert_eq!(kind(run.run(small("new"), site.tool())), StoppedKind::Denied);
+    assert_eq!(kind(run.run(small("private-new"), site.tool())), StoppedKind::Denied);
+    assert!(!format!("{:?}", all(&gateway, None)).contains("private"));
     assert_eq!(site.effects(), effects);
 
     site.sql("UPDATE receipts SET body = NULL WHERE run = 'r/namesake'");
@@ -82,18 +150,28 @@ fn archives_and_the_journal_make_one_chain_and_nothing_runs_again(site: &Site) {
     );
     done(waiting.run(large("asked"), site.tool()));
     assert_eq!(site.effects().len(), effects + 1);
-    gateway.verify(Some(saved)).wait().unwrap();
+    gateway.verify(Some(saved.clone())).wait().unwrap();
 
     let end = gateway.archive(Duration::ZERO, &second, "boss").unwrap().unwrap();
-    assert_eq!(Head::default().through(&first).unwrap().through(&second), Ok(end.clone()));
+    assert_eq!(gateway.verify_with([&first, &second], Some(saved)), gateway.verify(None).wait());
     assert_eq!(gateway.first_head().wait(), Ok(end));
-    assert!(Head::default().through(&second).is_err());
+    assert!([&first, &second].iter().all(|one| gateway.verify_with([one], None).is_err()));
     let whole = fs::read_to_string(&first).unwrap();
-    for broken in
-        [whole.replacen("plain", "plaim", 1), whole.rsplit_once("{\"end").unwrap().0.into()]
-    {
+    let lines: Vec<_> = whole.lines().collect();
+    let mut blank: serde_json::Value = serde_json::from_str(lines[1]).unwrap();
+    blank["receipt"]["body"].take();
+    for broken in [
+        whole.replacen("plain", "plaim", 1),
+        whole.rsplit_once("{\"end").unwrap().0.into(),
+        whole.replacen(lines[1], &blank.to_string(), 1),
+        whole.replacen(lines[0], "", 1),
+        whole.clone() + lines[1],
+    ] {
         fs::write(&first, broken).unwrap();
-        assert_eq!(Head::default().through(&first).unwrap_err().kind(), ErrorKind::Damaged);
+        assert_eq!(
+            gateway.verify_with([&first, &second], None).unwrap_err().kind(),
+            ErrorKind::Damaged
+        );
     }
 
     // Removing the start of the chain, and claiming an archive that no receipt tells of.

@@ -7,7 +7,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use agent_boundary::gateway::StoppedKind::{Denied, Rejected, Unavailable, Unknown, Unrecorded};
-use agent_boundary::gateway::{Finding, Journal, Request, State, Tool};
+use agent_boundary::gateway::{Finding, Journal, Principal, Request, State, Tool};
 use futures::FutureExt;
 use rusqlite::Connection;
 
@@ -152,7 +152,7 @@ fn a_version_1_journal_opens_whole() {
         done(open("done").run(keyed(small("done")), site.tool()));
         open("denied").run(call("pay", "denied", 50_000), site.tool()).unwrap_err();
         open("rejected").run(large("rejected"), site.tool()).unwrap_err();
-        gateway.reject(&newest(), "boss", "no").wait().unwrap();
+        gateway.reject(&newest(), Principal::new("boss").because("no")).wait().unwrap();
         open("edited").run(large("asked"), site.tool()).unwrap_err();
         gateway.approve_edited(&newest(), "boss", large("edited").args().clone()).wait().unwrap();
         open("parent")
@@ -198,5 +198,23 @@ fn a_journal_in_memory_keeps_the_same_promises_within_its_process() {
     let pending = gateway.find(again().unwrap_err().action().unwrap()).wait().unwrap();
     gateway.approve(&pending, "boss").wait().unwrap();
     assert_eq!([done(again()).1, done(again()).1], [false, true]);
+    assert_eq!(site.effects(), ["a"]);
+}
+
+#[test]
+fn what_a_connection_remembers_gives_way_to_another_writer() {
+    let site = Site::sqlite();
+    let (run, desk) = (site.run("r"), site.inbox().0);
+    done(run.run(small("a"), site.tool()));
+    desk.pause("boss").wait().unwrap();
+    assert_eq!(kind(run.run(small("b"), site.tool())), agent_boundary::gateway::StoppedKind::Held);
+    desk.unpause("boss").wait().unwrap();
+    let cancelled_meanwhile = run.run(call("fenced", "c", 1), |action| {
+        desk.cancel_action(action.id(), "boss").wait().unwrap();
+        site.tool()(action)
+    });
+    assert!(cancelled_meanwhile.is_err() && desk.verify(None).wait().is_ok());
+    site.sql("PRAGMA user_version = 2");
+    assert_eq!(kind(run.run(small("d"), site.tool())), Unavailable);
     assert_eq!(site.effects(), ["a"]);
 }

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use agent_boundary::agent::{
-    Agent, DEFAULT_STEPS, Function, Message, Model, Prompt, Script, Team, Turn, Unknown,
+    Agent, Function, Message, Model, Prompt, Script, Team, Tokens, Turn, Unknown,
 };
 use agent_boundary::gateway::{ErrorKind, Finding, Principal, Progress, RunOptions, Status, Tool};
 use serde_json::json;
@@ -81,7 +81,7 @@ fn is_pending(status: &Status) -> bool {
 }
 
 fn an_endless_handoff_and_an_endless_retry_stop_at_their_limit(site: &Site) {
-    for (limit, steps) in [(Some(8), 8), (Some(1), 1), (None, DEFAULT_STEPS)] {
+    for (limit, steps) in [(Some(8), 8), (Some(1), 1), (None, 50)] {
         let turns = Arc::new(AtomicU64::new(0));
         let counted = |tool: &'static str| {
             let turns = turns.clone();
@@ -116,7 +116,7 @@ fn an_endless_handoff_and_an_endless_retry_stop_at_their_limit(site: &Site) {
 fn each_other_limit_is_an_end_of_its_own(site: &Site) {
     let spends = |prompt: &Prompt| {
         let mut turn = pay(&format!("n{}", prompt.turn), 1);
-        turn.tokens = Some((prompt.max_output.min(50), prompt.max_output.min(400)));
+        turn.tokens = Some(Tokens::new(prompt.max_output.min(50), prompt.max_output.min(400)));
         turn
     };
     let run = RunOptions::new;

@@ -29,7 +29,7 @@ pub(super) fn connect(hosts: &HostAllowlist, url: &str) -> Result<(TcpStream, Ur
     let refuse =
         |reason| Unreached::Refused(Refusal { destination: format!("{host}:{port}"), reason });
     // The rule's own words may quote the whole URL.
-    let url = hosts.resolve(url).map_err(|_| refuse("it is not among the allowed hosts".into()))?;
+    let url = hosts.parse(url).map_err(|_| refuse("it is not among the allowed hosts".into()))?;
     let found = look_up(&url, port).map_err(Unreached::Failed)?;
     let mut failure = Unreached::Failed(io::ErrorKind::NotFound.into());
     if let Some(first) = found.first() {

@@ -41,11 +41,13 @@ pub(super) fn start(launch: &Launch, pieces: &[Piece]) -> Result<Tree, Error> {
     }
     let (sandbox, has_namespaces) = (launch.sandbox, pieces.contains(&Piece::Namespaces));
     let scratch = (!has_namespaces).then(tempfile::tempdir).transpose()?;
-    let plan = Plan {
+    // It loads and makes the namespaces while the layout is worked out.
+    let (socket, mut child) = start_warden(has_namespaces)?;
+    let plan = Layout::of(sandbox, has_namespaces).map(|layout| Plan {
         words: launch.words.into(),
         cwd: launch.cwd.clone().into(),
         variables: launch.variables.clone(),
-        layout: Layout::of(sandbox, has_namespaces)?,
+        layout,
         pieces: pieces.into(),
         lifetime: launch.timeout.map(|timeout| timeout.saturating_add(GRACE)),
         scratch: scratch.as_ref().map(|scratch| scratch.path().into()),
@@ -53,9 +55,9 @@ pub(super) fn start(launch: &Launch, pieces: &[Piece]) -> Result<Tree, Error> {
             _ if sandbox.hosts.is_empty() || !has_namespaces => Network::None,
             own => Network::Proxy { own_loopback: !own },
         },
-    };
-    let (socket, mut child) = start_warden()?;
-    let sent = socket.send_plan(&plan, launch.stdio.each_ref().map(AsFd::as_fd));
+    });
+    let sent =
+        plan.and_then(|plan| socket.send_plan(&plan, launch.stdio.each_ref().map(AsFd::as_fd)));
     let failure = match sent.and_then(|()| socket.receive()) {
         Ok(Some((Report::Started, mut passed))) => {
             let listener = passed.pop().map(Into::into);
@@ -77,7 +79,7 @@ pub(super) fn start(launch: &Launch, pieces: &[Piece]) -> Result<Tree, Error> {
     Err(failure)
 }
 
-fn start_warden() -> io::Result<(Socket, Child)> {
+fn start_warden(has_namespaces: bool) -> io::Result<(Socket, Child)> {
     if !sys::warden_is_in_this_program() {
         let why = "it cannot start from a shared library; link it into the program, or use `harness exec`";
         return Err(io::Error::other(why));
@@ -85,7 +87,8 @@ fn start_warden() -> io::Result<(Socket, Child)> {
     let (ours, theirs) = Socket::pair()?;
     let mut command = Command::new("/proc/self/exe");
     let finds_libraries = std::env::vars_os().filter(|(name, _)| name == "LD_LIBRARY_PATH");
-    command.arg0("agent-boundary-sandbox").env_clear().envs(finds_libraries).env(warden::MARK, "1");
+    command.arg0("agent-boundary-sandbox").env_clear().envs(finds_libraries);
+    command.env(warden::MARK, if has_namespaces { "namespaces" } else { warden::PLAIN });
     // A group of its own, so that no key on the terminal ends it ahead of the command.
     command.stdin(theirs).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0);
     Ok((ours, command.spawn()?))

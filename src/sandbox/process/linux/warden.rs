@@ -13,10 +13,11 @@ use rustix::process::{
 
 use super::wire::{Report, Socket};
 use super::{Doing, init, sys};
-use crate::sandbox::Piece;
 
 /// The variable by which a new start of the program knows that it is a warden.
 pub(super) const MARK: &str = "AGENT_BOUNDARY_WARDEN";
+/// Its value if no namespaces are to be made.
+pub(super) const PLAIN: &str = "plain";
 
 /// Its socket to the program is its stdin.
 pub(super) fn main() -> i32 {
@@ -33,10 +34,10 @@ pub(super) fn main() -> i32 {
 }
 
 fn guard(socket: &Socket) -> Result<(), Report> {
+    let is_plain = std::env::var_os(MARK).is_some_and(|mark| mark == PLAIN);
+    let entered = if is_plain { Ok(()) } else { enter_namespaces() };
     let (plan, stdio) = socket.receive_plan()?;
-    if plan.pieces.contains(&Piece::Namespaces) {
-        enter_namespaces().map_err(|error| Report::NoNamespaces(error.to_string()))?;
-    }
+    entered.map_err(|error| Report::NoNamespaces(error.to_string()))?;
     set_child_subreaper(Some(getpid())).doing("adopting orphans")?;
     let (init_has_ended, held_by_init) = io::pipe()?;
     let Some(init) = sys::fork()? else {

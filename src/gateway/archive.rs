@@ -1,21 +1,22 @@
-//! Taking things out of the journal, with the chain still verifiable. Both work in short
-//! transactions, and can be run again if they are cut off.
+//! Moving what is old into a file, in short transactions, with the chain still verifiable.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
+use std::io::{self, BufReader, BufWriter, Write};
 use std::path::Path;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::chain::Walk;
 use super::journal::{Care, ReceiptRow};
 use super::lifecycle::{Archived, decode, encode};
-use super::receipts::{Header, follow};
-use super::{Error, ErrorKind, Gateway, Head, Reply, Signed, millis};
+use super::receipts::Header;
+use super::{Error, ErrorKind, Gateway, Head, Signed, millis};
+use crate::lines;
 
 const VERSION: u32 = 1;
 /// An action's line holds a call, an edit and a result, each escaped once more.
-const MAX_LINE_BYTES: u64 = 1 << 30;
+const MAX_LINE_BYTES: usize = 1 << 30;
 
 /// One line of an archive. This is a stored format.
 #[derive(Deserialize, Serialize)]
@@ -28,49 +29,24 @@ enum Line {
 }
 
 impl Gateway {
-    /// Ends a run and its children for good, and erases their arguments, results, reasons and
-    /// checkpoints. Who did what and when stays, and so do business keys. It is refused while an
-    /// action waits or is in doubt. Returns how many actions there were.
-    pub fn erase(&self, run: &str, person: impl Into<Signed>) -> Reply<u64> {
-        let (gateway, family, run) = (self.clone(), run.to_owned(), run.to_owned());
-        let begun = self.answer(person, move |life, by| life.begin_erasing(&run, by));
-        Reply::new(async move {
-            for (run, until) in begun.await? {
-                let mut next = Some(0);
-                while let Some(after) = next {
-                    let run = run.clone();
-                    next = gateway
-                        .step(Care::Lazy, move |life| life.erase_receipts(&run, after, until))
-                        .await?;
-                }
-            }
-            let (mut next, mut erased) = (Some(String::new()), 0);
-            while let Some(after) = next {
-                let family = family.clone();
-                let (last, count) = gateway
-                    .step(Care::Lazy, move |life| life.erase_actions(&family, &after))
-                    .await?;
-                (next, erased) = (last, erased + count);
-            }
-            gateway.journal.transact(Care::Synced, |tx| tx.scrub()).await.map(|()| erased)
-        })
-    }
-
     /// Moves the receipts that are older than this into a new file, with the finished actions of
     /// runs that have been idle since. Those with a business key stay. It blocks, and returns the
     /// head at which the file ends, unless there was nothing so old.
     pub fn archive(
         &self,
         age: Duration,
-        file: &Path,
+        file: impl AsRef<Path>,
         person: impl Into<Signed>,
     ) -> Result<Option<Head>, Error> {
+        let file = file.as_ref();
         let cutoff = self
             .journal
             .transact(Care::Lazy, |tx| Ok(tx.now()))
             .wait()?
             .saturating_sub(millis(age));
         let (start, failed) = (self.first_head().wait()?, |error| about(file, error));
+        // An earlier one may have been cut off.
+        self.drop_receipts(start.receipts())?;
         let mut options = File::options();
         #[cfg(unix)]
         std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
@@ -100,27 +76,32 @@ impl Gateway {
         for ids in ids.chunks(256).map(<[_]>::to_vec) {
             self.step(Care::Lazy, move |life| life.drop_actions(&ids, until)).wait()?;
         }
+        self.drop_receipts(until).map(|()| Some(head))
+    }
+
+    fn drop_receipts(&self, until: u64) -> Result<(), Error> {
         while self.journal.transact(Care::Synced, move |tx| tx.drop_receipts(until)).wait()? {}
-        Ok(Some(head))
+        Ok(())
     }
 
     fn copy_receipts(
         &self,
-        mut head: Head,
+        start: Head,
         cutoff: u64,
         write: &mut dyn FnMut(Line) -> Result<(), Error>,
     ) -> Result<Head, Error> {
+        let mut walk = Walk::new(start, None)?;
         loop {
-            let (page, before) = (self.page(None, head.receipts()).wait()?, head.receipts());
+            let page = self.page(walk.head.receipts()).wait()?;
+            if page.is_empty() {
+                return Ok(walk.head);
+            }
             for row in page {
                 if decode::<Header>(&row.header)?.at > cutoff {
-                    return Ok(head);
+                    return Ok(walk.head);
                 }
-                head = follow(&head, &row)?.0;
+                walk.step(&row)?;
                 write(Line::Receipt(row))?;
-            }
-            if head.receipts() == before {
-                return Ok(head);
             }
         }
     }
@@ -142,51 +123,36 @@ impl Gateway {
     }
 }
 
-impl Head {
-    /// Checks the receipts of the archive that follows this head, and returns the head at its end.
-    /// The first follows the default one.
-    pub fn through(mut self, archive: &Path) -> Result<Self, Error> {
-        let damaged =
-            |why: String| Error::new(ErrorKind::Damaged, format!("{}: {why}", archive.display()));
-        let mut input = BufReader::new(File::open(archive).map_err(|error| about(archive, error))?);
-        for number in 1u64.. {
-            let mut line = String::new();
-            if input
-                .by_ref()
-                .take(MAX_LINE_BYTES)
-                .read_line(&mut line)
-                .map_err(|error| about(archive, error))?
-                == 0
-            {
-                break;
+/// Follows the chain through the archive that comes next.
+pub(super) fn read(archive: &Path, walk: &mut Walk) -> Result<(), Error> {
+    let damaged =
+        |why: String| Error::new(ErrorKind::Damaged, format!("{}: {why}", archive.display()));
+    let input = BufReader::new(File::open(archive).map_err(|error| about(archive, error))?);
+    let (mut has_begun, mut has_ended) = (false, false);
+    for line in lines::within(MAX_LINE_BYTES, input) {
+        let (number, line) = line.map_err(|error| about(archive, error))?;
+        let at_line = |why: &dyn std::fmt::Display| damaged(format!("line {number}: {why}"));
+        match serde_json::from_str(&line).map_err(|error| at_line(&error))? {
+            Line::Archive { version, .. } if version != VERSION => {
+                return Err(damaged(format!(
+                    "this release reads version {VERSION}; upgrade agent-boundary"
+                )));
             }
-            let Some(line) =
-                Some(line.trim_start_matches('\u{feff}').trim()).filter(|line| !line.is_empty())
-            else {
-                continue;
-            };
-            match serde_json::from_str(line)
-                .map_err(|error| damaged(format!("line {number}: {error}")))?
-            {
-                Line::Archive { version, .. } if version != VERSION => {
-                    return Err(damaged(format!(
-                        "this release reads version {VERSION}; upgrade agent-boundary"
-                    )));
-                }
-                Line::Archive { after, .. } if after != self.to_string() => {
-                    return Err(damaged(format!(
-                        "it follows {after}; give each archive, the oldest first"
-                    )));
-                }
-                Line::Receipt(row) => {
-                    self = follow(&self, &row).map_err(|error| damaged(error.message))?.0
-                }
-                Line::End { head } if head == self.to_string() => return Ok(self),
-                _ => {}
+            Line::Archive { after, .. } if !has_begun && after != walk.head.to_string() => {
+                return Err(damaged(format!(
+                    "it follows {after}; give each archive, the oldest first"
+                )));
             }
+            Line::Archive { .. } if !has_begun => has_begun = true,
+            Line::Receipt(row) if has_begun && !has_ended => {
+                walk.step(&row).map_err(|error| damaged(error.message))?;
+            }
+            Line::Action(_) if has_begun && !has_ended => {}
+            Line::End { head } if has_begun && head == walk.head.to_string() => has_ended = true,
+            _ => return Err(at_line(&"it is out of place")),
         }
-        Err(damaged("its end is missing".into()))
     }
+    if has_ended { Ok(()) } else { Err(damaged("its end is missing".into())) }
 }
 
 fn about(file: &Path, error: io::Error) -> Error {

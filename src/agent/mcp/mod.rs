@@ -1,18 +1,24 @@
 //! A client for an MCP server on stdio, in the handshake revisions and the stateless one.
 
+mod message;
+mod output;
+
 use std::collections::HashMap;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::mpsc::{Sender, channel};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::mpsc::{Sender, channel, sync_channel};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
-use super::{Function, Provider, ToolError, Unknown};
-use crate::gateway::{Action, sha256};
+use super::{Function, Provider, ToolError};
+use crate::gateway::{Action, lock};
 use crate::harness::json::MAX_CALL_BYTES;
+use crate::lines;
+pub use message::parse_message;
+use output::output;
 
 /// A server that `npx` must first download is slow to start.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -197,16 +203,13 @@ impl Shared {
     }
 
     /// A line past the limit ends the connection, since nobody could tell whose reply it was.
-    fn listen(self: Arc<Self>, mut output: impl BufRead) {
-        let mut line = Vec::new();
-        while output
-            .by_ref()
-            .take(MAX_CALL_BYTES as u64)
-            .read_until(b'\n', &mut line)
-            .is_ok_and(|length| (1..MAX_CALL_BYTES).contains(&length))
-        {
-            let text = String::from_utf8_lossy(&std::mem::take(&mut line)).into_owned();
-            let Ok(message) = parse_message(text.trim_start_matches('\u{feff}')) else {
+    fn listen(self: Arc<Self>, output: impl BufRead) {
+        // Answers go out from another thread, since this one must read while a large call is written.
+        let ((answer, answers), shared) = (sync_channel::<Value>(64), self.clone());
+        let _ = std::thread::Builder::new()
+            .spawn(move || answers.iter().try_for_each(|reply| shared.send(&reply)));
+        for (_, text) in lines::within(MAX_CALL_BYTES, output).map_while(Result::ok) {
+            let Ok(message) = parse_message(&text) else {
                 // A line of a log is passed over. A broken reply could be anybody's.
                 if text.contains("\"id\"")
                     && (text.contains("\"result\"") || text.contains("\"error\""))
@@ -223,9 +226,7 @@ impl Shared {
                             json!({"jsonrpc": "2.0", "id": id, "error": {"code": -32601, "message": "Method not found"}})
                         }
                     };
-                    // Not from this thread, which must go on reading while a large call is written.
-                    let shared = self.clone();
-                    let _ = std::thread::Builder::new().spawn(move || shared.send(&reply));
+                    let _ = answer.try_send(reply);
                 }
                 (Some(id), None) => {
                     let caller =
@@ -240,95 +241,8 @@ impl Shared {
     }
 }
 
-fn output(reply: Result<Value, NoResult>) -> Result<String, ToolError> {
-    let result = reply.map_err(|failure| match failure {
-        NoResult::Declined(why) => ToolError::from(why),
-        NoResult::Lost => Unknown("the server ended, or its reply could not be read".into()).into(),
-    })?;
-    if let Some(kind) = result.get("resultType").filter(|kind| *kind != "complete") {
-        return Err(Unknown(format!(
-            "the server answered with {kind}, which this loop cannot follow"
-        ))
-        .into());
-    }
-    let text = |block: &Value| match block
-        .get("text")
-        .or(block.pointer("/resource/text"))
-        .and_then(Value::as_str)
-    {
-        Some(text) => text.to_owned(),
-        // With a hash, so that a picture which has changed is seen to be new.
-        None => format!(
-            "[{} {:.8}]",
-            block.get("uri").or(block.get("type")).and_then(Value::as_str).unwrap_or("content"),
-            sha256(block.to_string())
-        ),
-    };
-    let blocks: Vec<_> =
-        result.get("content").and_then(Value::as_array).into_iter().flatten().map(text).collect();
-    let mut text = blocks.join("\n");
-    if let Some(structured) =
-        result.get("structuredContent").filter(|value| text.is_empty() || !says_all(&text, value))
-    {
-        text = format!("{text}\n{structured}").trim_start().into();
-    }
-    if result.get("isError").is_some_and(|failed| failed == true) {
-        Err(text.into())
-    } else {
-        Ok(text)
-    }
-}
-
-/// Whether the text already has all that is in the value, as it does with most servers.
-fn says_all(text: &str, value: &Value) -> bool {
-    match value {
-        Value::Array(items) => items.iter().all(|item| says_all(text, item)),
-        Value::Object(fields) => {
-            fields.contains_key("mimeType") || fields.values().all(|field| says_all(text, field))
-        }
-        Value::String(own) => text.contains(own) || text.contains(&value.to_string()),
-        other => text.contains(&other.to_string()),
-    }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl std::fmt::Debug for McpServer {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("McpServer").field("tools", &self.listed.len()).finish()
     }
-}
-
-/// For the `harness` command, and no part of the API.
-pub fn parse_message(line: &str) -> serde_json::Result<Map<String, Value>> {
-    serde_json::from_str(line).or_else(|_| serde_json::from_str(&without_half_characters(line)))
-}
-
-/// JavaScript writes half of a surrogate pair when it cuts an emoji.
-fn without_half_characters(text: &str) -> String {
-    let half = |text: &str, range: std::ops::Range<u16>| {
-        let digits = text.strip_prefix("\\u").and_then(|rest| rest.get(..4));
-        digits
-            .and_then(|digits| u16::from_str_radix(digits, 16).ok())
-            .is_some_and(|unit| range.contains(&unit))
-    };
-    let (mut whole, mut rest) = (String::new(), text);
-    while let Some((plain, escape)) = rest.find('\\').map(|at| rest.split_at(at)) {
-        let is_pair = half(escape, 0xd800..0xdc00)
-            && half(escape.get(6..).unwrap_or_default(), 0xdc00..0xe000);
-        let is_half = !is_pair && half(escape, 0xd800..0xe000);
-        let length = if is_pair {
-            12
-        } else if is_half {
-            6
-        } else {
-            escape.ceil_char_boundary(2)
-        };
-        let (escape, after) = escape.split_at(length);
-        whole.extend([plain, if is_half { "\u{fffd}" } else { escape }]);
-        rest = after;
-    }
-    whole + rest
 }

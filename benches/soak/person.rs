@@ -1,0 +1,56 @@
+//! The approver, who is killed like the others. What they mean to do goes into the ledger first, and
+//! what was acknowledged afterwards.
+
+use std::collections::{HashMap, HashSet};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use agent_boundary::gateway::{Entry, Gateway, State};
+
+use crate::{Ledger, Site, WORKERS};
+
+/// Some tickets wait this long, while their worker sends them again and again.
+const SLOW_ANSWER: Duration = Duration::from_millis(400);
+
+pub fn run(site: &Site) -> ! {
+    let (desk, ledger) = (site.desk(), site.ledger());
+    let (mut seen, mut cancelled) = (HashMap::new(), HashSet::new());
+    loop {
+        let waiting = desk.pending().wait().unwrap_or_default();
+        for entry in waiting.iter().filter(|entry| entry.state() == State::Pending) {
+            let ticket: u64 = entry.call().arg("ticket").unwrap();
+            if ticket % 1000 != 150
+                || seen.entry(ticket).or_insert(Instant::now()).elapsed() > SLOW_ANSWER
+            {
+                answer(&desk, &ledger, entry, ticket);
+            }
+        }
+        let at_work = (0..WORKERS).map(|worker| site.progress(worker) * WORKERS + worker);
+        for batch in at_work.filter(|batch| batch % 25 == 3 && fastrand::u8(..8) == 0) {
+            if !cancelled.contains(&batch) && cancel(&desk, &ledger, batch) {
+                cancelled.insert(batch);
+            }
+        }
+        thread::sleep(Duration::from_millis(20));
+    }
+}
+
+fn answer(desk: &Gateway, ledger: &Ledger, entry: &Entry, ticket: u64) {
+    let verb = if ticket % 300 == 50 { "reject" } else { "approve" };
+    ledger.add(format!("will-{verb} {ticket}"));
+    let answered =
+        if verb == "reject" { desk.reject(entry, "person") } else { desk.approve(entry, "person") };
+    if answered.wait().is_ok() {
+        ledger.add(format!("did-{verb} {ticket} {}", entry.id()));
+    }
+}
+
+fn cancel(desk: &Gateway, ledger: &Ledger, batch: u64) -> bool {
+    ledger.add(format!("will-cancel {batch}"));
+    let Ok(too_late) = desk.cancel(&format!("batch-{batch}"), "person").wait() else {
+        return false;
+    };
+    let ids = String::from_iter(too_late.iter().map(|entry| format!(" {}", entry.id())));
+    ledger.add(format!("did-cancel {batch}{ids}"));
+    true
+}

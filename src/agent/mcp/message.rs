@@ -1,0 +1,35 @@
+//! One message, as real servers write it.
+
+use serde_json::{Map, Value};
+
+/// For the `harness` command, and no part of the API.
+pub fn parse_message(line: &str) -> serde_json::Result<Map<String, Value>> {
+    serde_json::from_str(line).or_else(|_| serde_json::from_str(&without_half_characters(line)))
+}
+
+/// JavaScript writes half of a surrogate pair when it cuts an emoji.
+fn without_half_characters(text: &str) -> String {
+    let half = |text: &str, range: std::ops::Range<u16>| {
+        let digits = text.strip_prefix("\\u").and_then(|rest| rest.get(..4));
+        digits
+            .and_then(|digits| u16::from_str_radix(digits, 16).ok())
+            .is_some_and(|unit| range.contains(&unit))
+    };
+    let (mut whole, mut rest) = (String::new(), text);
+    while let Some((plain, escape)) = rest.find('\\').map(|at| rest.split_at(at)) {
+        let is_pair = half(escape, 0xd800..0xdc00)
+            && half(escape.get(6..).unwrap_or_default(), 0xdc00..0xe000);
+        let is_half = !is_pair && half(escape, 0xd800..0xe000);
+        let length = if is_pair {
+            12
+        } else if is_half {
+            6
+        } else {
+            escape.ceil_char_boundary(2)
+        };
+        let (escape, after) = escape.split_at(length);
+        whole.extend([plain, if is_half { "\u{fffd}" } else { escape }]);
+        rest = after;
+    }
+    whole + rest
+}
