@@ -93,7 +93,7 @@ pub(crate) fn run(options: &Options, common: &Common) -> Result<(), Failure> {
     created.and_then(|mut created| created.write_all(text.as_bytes())).map_err(
         |error| match error.kind() {
             io::ErrorKind::AlreadyExists if file.symlink_metadata().is_ok() => {
-                Failure::about(&file, "it is already there; edit it, give --force to replace it, or --policy OTHER.toml for a second one")
+                Failure::about(&file, "it is already there; edit it, give --force to replace it, or --policy OTHER.toml for a second one, and list that in this one's paths.read_only")
             }
             _ => Failure::about(&file, error),
         },

@@ -121,5 +121,7 @@ def unwrap(reply: dict[str, Any]) -> Any:
     answer = reply["ok"]
     if isinstance(answer, dict) and (why := answer.get("stopped")):
         stopped = _KINDS.get(why["kind"], Stopped)
-        raise stopped(why["text"], why["action"], rule=why["rule"], reason=why["reason"], stuck=why["stuck"])
+        raise stopped(
+            why["text"], why["action"], rule=why["rule"], reason=why["reason"], stuck=why["stuck"]
+        )
     return answer

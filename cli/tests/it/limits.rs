@@ -11,7 +11,7 @@ fn endless_input_is_refused_under_a_memory_cap() {
     let project = Project::new(Some("version = 1"));
     project.write(
         "project/one.jsonl",
-        r#"{"version": 1, "name": "n", "task": "t", "script": ["done"], "outcome": "true"}"#,
+        r#"{"version": 1, "name": "n", "agent": {"task": "t"}, "script": ["done"], "judge": {"outcome": "true"}}"#,
     );
     for (words, limit) in [
         ("hook claude", "64 MiB"),
