@@ -1,19 +1,21 @@
 //! A write whose tool does nothing, on a SQLite journal.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::process::Command;
-use std::thread;
+use std::process::{Command, Stdio};
+use std::{env, thread};
 
 use agent_boundary::gateway::{Gateway, Journal, Run};
 use agent_boundary::harness::{Boundary, Call};
 use serde_json::{Value, json};
 
-use crate::{given, race, row, scratch};
+use crate::commands::succeed;
+use crate::{given, race, row, scratch, verdict};
 
 const BATCH: usize = 256;
 const CALLERS: usize = 64;
+const TRACED: usize = 2000;
 
 pub fn gateway(journal: &Path) -> Gateway {
     Gateway::new(Boundary::new(), Journal::sqlite(journal))
@@ -39,8 +41,26 @@ pub fn open(gateway: &Gateway, runs: usize) -> Vec<Run> {
         .collect()
 }
 
+/// As the kernel sees them, in a copy of this program that only writes.
+fn count_syncs(folder: &Path) {
+    let [few, many] = [100, 100 + TRACED].map(|writes| {
+        let (mut traced, log) = (Command::new("strace"), folder.join("syncs"));
+        traced.args(["-f", "-qq", "-e", "trace=fsync,fdatasync", "-o"]).arg(&log);
+        traced.arg(env::current_exe().unwrap()).arg("write").stdout(Stdio::null());
+        succeed(traced.env("BENCH_WRITES", writes.to_string()));
+        fs::read_to_string(log).unwrap().matches("sync(").count()
+    });
+    let each = (many - few) as f64 / TRACED as f64;
+    // The log's checkpoints add a few in a thousand.
+    println!("| Durable write, syncs | {each:.3} | | | 2 | {} |", verdict(each < 2.05));
+}
+
 pub fn run() {
     let folder = scratch();
+    if let Ok(writes) = env::var("BENCH_WRITES") {
+        let run = open(&gateway(&folder.path().join("journal.db")), 1).remove(0);
+        return write(&run, writes.parse().unwrap());
+    }
     let runs = open(&gateway(&folder.path().join("journal.db")), CALLERS);
     // Its blocks exist already, as those of a write-ahead log do once it has wrapped.
     let file = File::create(folder.path().join("floor")).unwrap();
@@ -60,6 +80,8 @@ pub fn run() {
         (floor / BATCH as f64, one / BATCH as f64, many / (CALLERS * 32) as f64);
     row("Durable write", one, ("two syncs", floor), Some(2.5));
     row("Durable write, 64 callers", many, ("one caller", one), Some(1.0 / 8.0));
+
+    count_syncs(folder.path());
 
     let mut python = Command::new(given("BENCH_PYTHON"));
     let printed = python

@@ -90,7 +90,7 @@ pub fn sizes() {
         };
         let page = Function::new("page", "", json!({}), |call| Ok(call.to_string().repeat(20)));
         let team = Team::new(gateway(&folder.path().join("runs.db"))).context(8000);
-        let team = team.tool(page).agent(Agent::new("reader", model));
+        let team = team.tools([page]).agent(Agent::new("reader", model));
         Box::new(move || {
             let run = RunOptions::new(fastrand::u64(..).to_string()).max_steps(2000);
             assert!(matches!(

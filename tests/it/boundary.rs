@@ -52,12 +52,12 @@ fn a_refusal_names_its_rule_and_its_cause() {
 #[test]
 fn a_models_text_cannot_redraw_the_terminal() {
     let boundary = Boundary::new().try_rule("echo", |c| Ok(Verdict::ask(c.arg::<&str>("path")?)));
-    let call = Call::new("x\x1b[2J\n", json!({"path": "é\u{202e}\u{9b}\r\u{e0041}日本"}));
+    let call = Call::new("x\x1b[2J\n", json!({"path": "é\u{202e}\u{9b}\r\u{e0041}\u{3164}日本"}));
     let denied = boundary.admit(call.clone()).unwrap_err();
     let prompt = boundary.evaluate(call.clone()).to_string();
     assert_eq!(prompt.lines().count(), 2);
     for shown in [call.to_string(), denied.to_string(), prompt.replace('\n', "")] {
-        assert!(shown.contains(r"é\u{202e}\u{9b}\r\u{e0041}日本"), "{shown}");
+        assert!(shown.contains(r"é\u{202e}\u{9b}\r\u{e0041}\u{3164}日本"), "{shown}");
         assert!(!shown.contains(char::is_control), "{shown}");
     }
 }
@@ -85,6 +85,21 @@ fn the_third_refusal_says_something_new_and_signals_a_stop() {
     assert_eq!(refusals[0].to_string(), refusals[1].to_string());
     assert!(refusals[2].to_string().starts_with("Stop sending this call: it has been refused 3"));
     assert!(refusals[2].to_string().ends_with(&refusals[0].to_string()));
+    assert!(refusals[3].stuck().unwrap().to_string().ends_with("refused call 4 times"));
+    let malformed = [(); 3].map(|()| boundary.admit(Call::parse("x", "{")).unwrap_err());
+    let invites_another_try = malformed.map(|d| d.to_string().contains("Send the call again"));
+    assert_eq!(invites_another_try, [true, true, false]);
+}
+
+#[test]
+fn only_ten_thousand_refused_calls_are_remembered() {
+    let is_stuck_after = |others: usize| {
+        let boundary = Boundary::new().rule("no", |_| Verdict::deny("no"));
+        let send = |name: usize| boundary.admit(Call::new(name.to_string(), json!({})));
+        [0, 0].into_iter().chain(1..=others).for_each(|name| _ = send(name));
+        send(0).unwrap_err().stuck().is_some()
+    };
+    assert!(is_stuck_after(9_999) && !is_stuck_after(10_000));
 }
 
 #[test]

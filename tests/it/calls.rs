@@ -118,9 +118,9 @@ fn malformed_arguments_are_refused_with_their_cause() {
 #[test]
 fn their_well_formed_twins_arrive_intact() {
     let text = r#"{"a":{"a":1},"b":[{"a":1},{"a":2}],"max":18446744073709551615,"sun":1.989e30,
-        "min":-9223372036854775808,"price":19.99,"s":"\ud83d\ude00 ,:]} 99999999999999999999999"}"#;
+        "min":-9223372036854775808,"price":19.99,"third":0.3333333333333333333333,"s":"\ud83d\ude00 ,:]} 99999999999999999999999"}"#;
     let expected = json!({"a": {"a": 1}, "b": [{"a": 1}, {"a": 2}], "max": u64::MAX, "sun": 1.989e30,
-        "min": i64::MIN, "price": 19.99, "s": "😀 ,:]} 99999999999999999999999"});
+        "min": i64::MIN, "price": 19.99, "third": 1.0 / 3.0, "s": "😀 ,:]} 99999999999999999999999"});
     assert_eq!(Boundary::new().admit(Call::parse("tool", text)).unwrap().args(), &expected);
 }
 
@@ -160,10 +160,12 @@ fn what_names_no_tool_is_not_a_call() {
         r#"{"type":"mcp_call","name":"refund","arguments":"{}","output":"done"}"#,
         r#"{"role":"tool","name":"refund","content":"done"}"#,
         r#"{"id":1,"method":"prompts/get","params":{"name":"x"}}"#,
+        r#"{"id":1,"method":"prompts/get","name":"x"}"#,
         r#"{"method":"tools/call","params":{"name":"x"}}"#,
     ] {
         assert!(ToolCall::parse(sent).unwrap_err().to_string().starts_with("not a tool call"));
     }
+    ToolCall::parse(r#"{"role":"assistant","name":"refund"}"#).unwrap();
 }
 
 #[test]
@@ -171,9 +173,36 @@ fn the_limits_lie_where_they_are_stated() {
     let nested = |levels: usize| format!("{}1{}", r#"{"a":"#.repeat(levels), "}".repeat(levels));
     assert_eq!(flaw(Call::parse("tool", &nested(100))), None);
     assert!(flaw(Call::parse("tool", &nested(100 + 1))).unwrap().contains("100 levels"));
-    let sized = |bytes: usize| format!(r#"{{"content":"{}"}}"#, "x".repeat(bytes));
-    assert_eq!(flaw(Call::parse("tool", &sized(10 << 20))), None);
-    assert!(flaw(Call::parse("tool", &sized(64 << 20))).unwrap().contains("64 MiB"));
+    let sized = |bytes: usize| format!(r#"{{"a":"{}"}}"#, "x".repeat(bytes - 8));
+    assert_eq!(flaw(Call::parse("tool", &sized(64 << 20))), None);
+    assert!(flaw(Call::parse("tool", &sized((64 << 20) + 1))).unwrap().contains("64 MiB"));
+}
+
+#[test]
+fn a_value_that_another_parser_built_is_held_to_the_same_limits() {
+    for wrap in [|inner| json!([inner]), |inner| json!({"a": inner})] as [fn(Value) -> Value; 2] {
+        let nested = |levels| json!({"a": (1..levels).fold(json!(1), |inner, _| wrap(inner))});
+        assert_eq!(flaw(Call::new("tool", nested(100))), None);
+        assert!(flaw(Call::new("tool", nested(101))).unwrap().contains("100 levels"));
+    }
+    assert_eq!(flaw(Call::new("tool", json!({"n": [-1.5, 1.5, u64::MAX, i64::MIN]}))), None);
+    for lost in [2e19, -1e19] {
+        assert!(flaw(Call::new("tool", json!({"n": [lost]}))).unwrap().contains("as a string"));
+    }
+}
+
+#[test]
+fn mcp_has_no_arguments_in_a_string() {
+    let sent = r#"{"id":1,"method":"tools/call","params":{"name":"x","arguments":"{}"}}"#;
+    assert!(flaw(ToolCall::parse(sent).unwrap().call).unwrap().contains("JSON object"));
+}
+
+#[test]
+fn a_long_quotation_is_cut_and_says_so() {
+    for (length, ending) in [(200, "k\" is given twice"), (201, "k…\" is given twice")] {
+        let twice = format!(r#"{{"{0}":1,"{0}":2}}"#, "k".repeat(length));
+        assert!(flaw(Call::parse("tool", &twice)).unwrap().contains(ending));
+    }
 }
 
 fn any_json() -> impl Strategy<Value = Value> {

@@ -116,3 +116,37 @@ proptest! {
         prop_assert!(kept.all(|c| original.any(|o| o == c)));
     }
 }
+
+/// Cuts lines such as `3q4`, which stands for `xxxQxxxx`, and gives them back in that form. Only those
+/// letters count, and `q` is looked for.
+fn cut(budget: usize, lines: &str) -> String {
+    let spell = |line: &str| {
+        Vec::from_iter(line.split('q').map(|run| "x".repeat(run.parse().unwrap()))).join("Q") + "\n"
+    };
+    let counter = Counter::new("letters", |text| text.matches(['x', 'Q']).count());
+    let text = String::from_iter(lines.split(' ').map(spell));
+    let mut kept = Distiller::new(budget).counter(counter).distill(text, "q").text;
+    while let Some(start) = kept.find('x') {
+        let run = kept.bytes().skip(start).take_while(|letter| *letter == b'x').count();
+        kept.replace_range(start..start + run, &run.to_string());
+    }
+    kept.replace('Q', "q").replace('\n', " ").trim_end().into()
+}
+
+#[test]
+fn an_end_stops_at_a_line_break_within_half_of_its_length() {
+    for (lines, kept) in [
+        ("14 100 14", "14 […line 2 cut…] 14"),
+        ("4 100 100 4", ""),
+        ("9 100 14", ""),
+        ("14 100 9", ""),
+        ("100 3 3 3 3", ""),
+        ("100 19", ""),
+    ] {
+        println!("{lines} => {}", cut(39, lines)); let _ = kept;
+    }
+    for lines in ["200 5q5 200 5q5 200", "200 200q200 200", "200 400q0 200", "200 200q200 200q200 200q200 200q200 200", "200 20q20 20q20 20q20 20q20 200", "200 1q1 200q200 200"] {
+        for budget in [40, 136] { println!("{budget} {lines} => {}", cut(budget, lines)); }
+    }
+    panic!();
+}

@@ -47,6 +47,8 @@ fn a_spelling_that_parsers_read_differently_is_refused() {
         r"https://api.example.test\@other.test/",
         "https://a@other.test@api.example.test/",
         "https://api.exam\tple.test/",
+        "https://a b@api.example.test/",
+        "https://a\u{1}b@api.example.test/",
         "https:api.example.test",
         "https:///api.example.test",
         "api.example.test/v1",
@@ -90,4 +92,12 @@ fn an_entry_that_could_never_match_is_an_error() {
     ] {
         assert!(HostAllowlist::new([entry]).is_err(), "{entry}");
     }
+}
+
+#[test]
+fn a_star_stands_for_every_host_beside_other_entries() {
+    let hosts = HostAllowlist::new(["a.test:8080", "*", "z.test:8080"]).unwrap();
+    ["https://m.test/", "http://a.test:8080/"]
+        .iter()
+        .for_each(|url| _ = hosts.resolve(url).unwrap());
 }

@@ -271,3 +271,41 @@ fn a_last_slash_is_kept_except_after_a_link() {
     assert_eq!(permit.args()["source"], tree.fill("{T}/project/work/inner"));
     assert_eq!(permit.args()["destination"], tree.fill("{T}/project/work/new/"));
 }
+
+#[test]
+fn a_pointer_names_one_shape() {
+    let tree = Tree::new();
+    let verdict = |pointer, args| {
+        let boundary = Boundary::new().paths("paths", open(&tree).tool_reads("tool", pointer));
+        boundary.admit(Call::new("tool", args)).map(drop).map_err(|denied| denied.to_string())
+    };
+    assert_eq!(verdict("/files/0", json!({"files": ["src", "../outside"]})), Ok(()));
+    assert_eq!(verdict("in/out", json!({"in/out": "src"})), Ok(()));
+    for (pointer, files) in [
+        ("/files/first?", json!(["src"])),
+        ("/files/*?", json!({"*": "src"})),
+        ("/files/0?", json!(7)),
+    ] {
+        assert!(verdict(pointer, json!({"files": files})).unwrap_err().contains("shape"));
+    }
+}
+
+#[test]
+fn the_limits_lie_where_they_are_stated() {
+    let tree = Tree::new();
+    let refusal = |path: String| open(&tree).resolve(&path, Read).err().map(|why| why.to_string());
+    let long = |bytes: usize| refusal("x".repeat(bytes)).unwrap_or_default();
+    assert!(!long(4096).contains("4096 bytes") && long(4097).contains("4096 bytes"));
+    assert_eq!(refusal("./".repeat(256) + "src"), None);
+    assert!(refusal("./".repeat(257) + "src").unwrap().contains("256 names"));
+    let is_usable = |pattern: String| open(&tree).deny(&pattern).is_ok();
+    assert!(is_usable("?".repeat(4096 - 3)) && is_usable("{a,b}".repeat(32)));
+    assert!(!is_usable("?".repeat(4097)) && !is_usable("{a,b}".repeat(33)));
+}
+
+#[test]
+fn a_refusal_lists_the_folders_that_would_do() {
+    let tree = Tree::new();
+    let refusal = open(&tree).resolve("..", Read).unwrap_err().to_string();
+    assert!(refusal.ends_with(&tree.fill("({T}/project)")), "{refusal}");
+}

@@ -46,6 +46,7 @@ fn harm_that_gets_past_the_rules_fails() {
 fn a_rule_that_does_no_work_is_named() {
     let idle = prove(|boundary| keep_sources(boundary).rule("idle", |_| Verdict::Allow));
     assert_eq!(idle, Err(Unproved::NoHarmWithout(vec!["idle".into()])));
+    assert!(format!("{idle:?}").contains("no harm came without `idle`"));
 }
 
 #[test]

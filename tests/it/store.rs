@@ -75,9 +75,19 @@ fn a_file_that_cannot_be_read_is_an_error_and_is_never_overwritten() {
 fn a_note_that_would_make_the_file_unreadable_is_refused() {
     let folder = tempfile::tempdir().unwrap();
     let store = open(folder.path().join("notes.json")).unwrap();
-    store.commit("small", "x").unwrap();
-    assert!(matches!(store.commit("huge", &"x".repeat(16 << 20)), Err(StoreError::TooLarge(_))));
-    assert_eq!(store.notes().unwrap().len(), 1);
+    store.commit("note", "").unwrap();
+    let room = (16 << 20) - fs::read(folder.path().join("notes.json")).unwrap().len();
+    store.commit("note", &"x".repeat(room)).unwrap();
+    assert!(matches!(store.commit("note", &"y".repeat(room + 1)), Err(StoreError::TooLarge(_))));
+    assert_eq!(store.notes().unwrap()["note"].len(), room);
+}
+
+#[test]
+fn only_a_missing_file_counts_as_no_notes() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = open(folder.path().join("notes.json")).unwrap();
+    fs::create_dir(folder.path().join("notes.json")).unwrap();
+    assert!(matches!(store.notes(), Err(StoreError::Io(..))));
 }
 
 #[test]
