@@ -105,7 +105,7 @@ pub struct Refused(pub(crate) String);
 
 impl Refused {
     pub(crate) fn new(text: &str, why: &str) -> Self {
-        Self(format!("{} {why}", super::json::excerpt(text)))
+        Self([&super::json::excerpt(text), why].join(" "))
     }
 }
 

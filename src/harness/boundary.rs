@@ -126,17 +126,18 @@ impl Boundary {
         for (name, resolve) in self.rules.resolvers.iter() {
             objections.extend(objection(name, || Ok(resolve(&call, &mut rewrites))));
         }
-        self.rules
-            .sets
-            .iter()
-            .for_each(|set| objections.extend(guarded(|| set.resolve(&call, &mut rewrites))));
+        for set in &self.rules.sets {
+            guarded(&mut objections, |said| set.resolve(&call, &mut rewrites, said));
+        }
         let answered = !rewrites.is_empty() && !self.memory().answers.is_empty();
         let as_sent = answered.then(|| call.intent.clone());
         objections.extend(call.rewrite(rewrites));
         for (name, judge) in self.rules.judges.iter() {
             objections.extend(objection(name, || judge(&call)));
         }
-        self.rules.sets.iter().for_each(|set| objections.extend(guarded(|| set.judge(&call))));
+        for set in &self.rules.sets {
+            guarded(&mut objections, |said| set.judge(&call, said));
+        }
         objections.retain(|objection| self.rules.on_trial.as_deref() != Some(objection.rule()));
         objections.sort_by(|a, b| a.rank().cmp(&b.rank()));
         Ruling { call, objections, as_sent }
@@ -670,8 +671,8 @@ pub(crate) struct Rules {
 /// Many rules that find, by an index of their own, the few that concern a call.
 pub(crate) trait RuleSet: Send + Sync {
     fn names(&self) -> Vec<&str>;
-    fn resolve(&self, as_sent: &Call, rewrites: &mut Vec<Rewrite>) -> Vec<Objection>;
-    fn judge(&self, resolved: &Call) -> Vec<Objection>;
+    fn resolve(&self, as_sent: &Call, rewrites: &mut Vec<Rewrite>, said: &mut Vec<Objection>);
+    fn judge(&self, resolved: &Call, said: &mut Vec<Objection>);
 }
 
 impl Rules {
@@ -766,11 +767,10 @@ fn objection(name: &str, rule: impl FnOnce() -> Result<Verdict, RuleError>) -> O
     Some(Objection::new(name, decision, reason))
 }
 
-fn guarded(rules: impl FnOnce() -> Vec<Objection>) -> Vec<Objection> {
-    let failed = |panic: Box<dyn Any + Send>| {
-        Objection::new("policy", Decision::Deny, panicked("a rule", &*panic))
-    };
-    catch_unwind(AssertUnwindSafe(rules)).unwrap_or_else(|panic| vec![failed(panic)])
+fn guarded(said: &mut Vec<Objection>, rules: impl FnOnce(&mut Vec<Objection>)) {
+    if let Err(panic) = catch_unwind(AssertUnwindSafe(|| rules(said))) {
+        said.push(Objection::new("policy", Decision::Deny, panicked("a rule", &*panic)));
+    }
 }
 
 fn typed<'a, T: Deserialize<'a>>(

@@ -56,11 +56,8 @@ pub(crate) fn flaw_in(value: &Value, depth: usize) -> Option<String> {
 
 /// The start of a model's text, quoted, for use in a message.
 pub(crate) fn excerpt(text: &str) -> String {
-    let mut start: String = text.chars().take(200).collect();
-    if start.len() < text.len() {
-        start.push('…');
-    }
-    format!("\"{start}\"")
+    let cut = text.char_indices().nth(200).and_then(|(end, _)| text.get(..end));
+    ["\"", cut.unwrap_or(text), cut.map_or("\"", |_| "…\"")].concat()
 }
 
 /// Walks text that is known to be well formed.

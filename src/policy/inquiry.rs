@@ -58,6 +58,11 @@ impl Match {
         Self { fix: Some(fix.into()), ..self }
     }
 
+    pub(super) fn into_objection(self) -> Objection {
+        let about = if self.decision == Decision::Ask { self.about } else { Vec::new() };
+        Objection { about, ..Objection::new(&self.rule, self.decision, self.reason) }
+    }
+
     /// The fix of adding an entry to a list.
     pub(super) fn adding(self, table: &str, key: &str, entry: &str) -> Self {
         self.fix(format!("add to [{table}]: {key} = [{}]", serde_json::Value::from(entry)))
@@ -73,7 +78,7 @@ pub(super) struct Inquiry<'a> {
     pub(super) looked_at: usize,
     /// The folders, commands and hosts of a call whose tool always asks.
     reach: Option<Vec<About>>,
-    matches: Vec<Match>,
+    pub(super) matches: Vec<Match>,
 }
 
 impl<'a> Inquiry<'a> {
@@ -276,11 +281,14 @@ impl<'a> Inquiry<'a> {
                     }
                 }
                 Holds::UrlsIn => urls_in(text).for_each(|url| _ = self.url(url, Decision::Deny)),
-                _ => rewrites.extend(self.url(text, Decision::Deny).map(|text| Rewrite {
-                    pointer,
-                    text,
-                    link_target: None,
-                })),
+                _ => {
+                    let changed = self.url(text, Decision::Deny).filter(|normal| normal != text);
+                    rewrites.extend(changed.map(|text| Rewrite {
+                        pointer,
+                        text,
+                        link_target: None,
+                    }));
+                }
             }
         }
         Ok(())
@@ -317,16 +325,6 @@ impl<'a> Inquiry<'a> {
             entry.iter().fold(refused, |refused, entry| refused.adding("hosts", "allow", entry)),
         );
         None
-    }
-
-    pub(super) fn objections(self) -> Vec<Objection> {
-        self.matches
-            .into_iter()
-            .map(|said| Objection {
-                about: said.about,
-                ..Objection::new(&said.rule, said.decision, said.reason)
-            })
-            .collect()
     }
 
     /// The matches, with whatever else the core objected to, in the ruling's order.

@@ -145,7 +145,7 @@ impl Policy {
         let mut inquiry = Inquiry::new(&self.compiled, true);
         if call.intent.flaw.is_none() {
             inquiry.examine(call, &mut Vec::new());
-            self.compiled.rules.against(ruling.call(), |said| inquiry.note(said.clone()));
+            self.compiled.rules.against(ruling.call(), |said, _| inquiry.note(said.clone()));
         }
         inquiry.sorted(&ruling)
     }
@@ -243,18 +243,13 @@ impl RuleSet for Compiled {
         self.rule_names.iter().map(String::as_str).collect()
     }
 
-    fn resolve(&self, as_sent: &Call, rewrites: &mut Vec<Rewrite>) -> Vec<Objection> {
+    fn resolve(&self, as_sent: &Call, rewrites: &mut Vec<Rewrite>, said: &mut Vec<Objection>) {
         let mut inquiry = Inquiry::new(self, false);
         inquiry.examine(as_sent, rewrites);
-        inquiry.objections()
+        said.extend(inquiry.matches.into_iter().map(Match::into_objection));
     }
 
-    fn judge(&self, resolved: &Call) -> Vec<Objection> {
-        let mut objections = Vec::new();
-        self.rules.against(resolved, |said| {
-            let objection = Objection::new(&said.rule, said.decision, said.reason.clone());
-            objections.push(Objection { about: said.about.clone(), ..objection });
-        });
-        objections
+    fn judge(&self, resolved: &Call, said: &mut Vec<Objection>) {
+        self.rules.against(resolved, |_, objection| said.push(objection.clone()));
     }
 }

@@ -13,7 +13,7 @@ use super::text::Source;
 use super::{Compiled, Match, Policy, PolicyError};
 use crate::harness::boundary::About;
 use crate::harness::boundary::panicked;
-use crate::harness::{Call, Decision};
+use crate::harness::{Call, Decision, Objection};
 
 /// The names under which the policy's other parts object.
 const RESERVED: [&str; 14] = [
@@ -41,6 +41,8 @@ pub(super) struct Rules {
 struct Rule {
     when: Option<Condition>,
     says: Match,
+    /// The same, ready for a ruling.
+    objection: Objection,
 }
 
 impl Rules {
@@ -86,6 +88,7 @@ impl Rules {
                     .about(About::Tool);
                 Ok(Rule {
                     when: when.transpose()?,
+                    objection: says.clone().into_objection(),
                     says: says.fix(format!("narrow or remove the rule `{name}`")),
                 })
             };
@@ -126,15 +129,16 @@ impl Rule {
 
 impl Rules {
     /// Hands over what each rule that concerns the call says against it.
-    pub(super) fn against(&self, call: &Call, mut note: impl FnMut(&Match)) {
+    pub(super) fn against(&self, call: &Call, mut note: impl FnMut(&Match, &Objection)) {
         for rule in self.index.find(call.name()).iter().filter_map(|n| self.all.get(*n)) {
             match rule.holds(call) {
                 Ok(false) => {}
-                Ok(true) => note(&rule.says),
+                Ok(true) => note(&rule.says, &rule.objection),
                 Err(why) => {
                     let reason = format!("its condition cannot be evaluated: {why}");
                     let fix = "correct the call; or test an optional value with has(…), and calculate with double(…)";
-                    note(&Match { decision: Decision::Deny, reason, ..rule.says.clone() }.fix(fix));
+                    let said = Match { decision: Decision::Deny, reason, ..rule.says.clone() };
+                    note(&said.clone().fix(fix), &said.into_objection());
                 }
             }
         }

@@ -180,21 +180,24 @@ fn the_limits_lie_where_they_are_stated() {
 
 #[test]
 fn a_value_that_another_parser_built_is_held_to_the_same_limits() {
+    let read = |a: Value| {
+        flaw(ToolCall::from_value(&json!({"name": "x", "args": {"a": a}})).unwrap().call())
+    };
     for wrap in [|inner| json!([inner]), |inner| json!({"a": inner})] as [fn(Value) -> Value; 2] {
-        let nested = |levels| json!({"a": (1..levels).fold(json!(1), |inner, _| wrap(inner))});
-        assert_eq!(flaw(Call::new("tool", nested(100))), None);
-        assert!(flaw(Call::new("tool", nested(101))).unwrap().contains("100 levels"));
+        let nested = |levels| (2..levels).fold(json!(1), |inner, _| wrap(inner));
+        assert_eq!(read(nested(100)), None);
+        assert!(read(nested(101)).unwrap().contains("100 levels"));
     }
-    assert_eq!(flaw(Call::new("tool", json!({"n": [-1.5, 1.5, u64::MAX, i64::MIN]}))), None);
+    assert_eq!(read(json!([-1.5, 1.5, u64::MAX, i64::MIN])), None);
     for lost in [2e19, -1e19] {
-        assert!(flaw(Call::new("tool", json!({"n": [lost]}))).unwrap().contains("as a string"));
+        assert!(read(json!([lost])).unwrap().contains("as a string"));
     }
 }
 
 #[test]
 fn mcp_has_no_arguments_in_a_string() {
     let sent = r#"{"id":1,"method":"tools/call","params":{"name":"x","arguments":"{}"}}"#;
-    assert!(flaw(ToolCall::parse(sent).unwrap().call).unwrap().contains("JSON object"));
+    assert!(flaw(ToolCall::parse(sent).unwrap().call()).unwrap().contains("JSON object"));
 }
 
 #[test]

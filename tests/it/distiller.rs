@@ -137,16 +137,24 @@ fn cut(budget: usize, lines: &str) -> String {
 fn an_end_stops_at_a_line_break_within_half_of_its_length() {
     for (lines, kept) in [
         ("14 100 14", "14 […line 2 cut…] 14"),
-        ("4 100 100 4", ""),
-        ("9 100 14", ""),
-        ("14 100 9", ""),
-        ("100 3 3 3 3", ""),
-        ("100 19", ""),
+        ("4 100 100 4", "4 16[…lines 2-3 cut…]15 4"),
+        ("9 100 14", "9 16[…line 2 cut…] 14"),
+        ("14 100 9", "14 […line 2 cut…]16 9"),
+        ("100 3 3 3 3", "27[…line 1 cut…] 3 3 3 3"),
     ] {
-        println!("{lines} => {}", cut(39, lines)); let _ = kept;
+        assert_eq!(cut(39, lines), kept);
     }
-    for lines in ["200 5q5 200 5q5 200", "200 200q200 200", "200 400q0 200", "200 200q200 200q200 200q200 200q200 200", "200 20q20 20q20 20q20 20q20 200", "200 1q1 200q200 200"] {
-        for budget in [40, 136] { println!("{budget} {lines} => {}", cut(budget, lines)); }
+}
+
+#[test]
+fn matches_share_three_quarters_and_a_long_one_is_kept_around_its_word() {
+    for (budget, lines, kept) in [
+        (40, "200 5q5 200 5q5 200", "9[…line 1 cut…] 5q5 […line 3 cut…] 5q5 […line 5 cut…]8"),
+        (136, "200 20q20 20q20 20q20 200", "27[…line 1 cut…] 20q20 20q20 […lines 4-5 cut…]26"),
+        (136, "200 200q200 200q200 200", "44[…lines 1-2 cut…]16q31[…lines 2-4 cut…]43"),
+        (136, "200 400q0 200", "45[…lines 1-2 cut…]46q […line 3 cut…]44"),
+        (40, "200 1q1 200q200 200", "19[…line 1 cut…] 1q1 […lines 3-4 cut…]18"),
+    ] {
+        assert_eq!(cut(budget, lines), kept);
     }
-    panic!();
 }

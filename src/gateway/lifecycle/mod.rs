@@ -5,6 +5,8 @@ mod answer;
 mod audit;
 mod budgets;
 mod claim;
+#[cfg(test)]
+mod edges;
 mod finish;
 mod history;
 mod loops;
