@@ -159,3 +159,9 @@ fn the_references_examples_hold() {
     }
     assert!(rows > 20, "{rows}");
 }
+
+#[test]
+fn a_policy_knows_whether_it_lists_hosts() {
+    let lists = |text| policy(&Tree::new(), text).lists_hosts();
+    assert!(lists("hosts.allow = ['a.test']") && !lists(""));
+}

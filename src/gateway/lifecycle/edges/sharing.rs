@@ -68,3 +68,12 @@ fn refusals_are_counted_for_each_family() {
     });
     assert_eq!(stuck, [None, None, None, Some(3)]);
 }
+
+#[test]
+fn a_no_under_a_business_key_holds_in_a_run_that_never_heard_it() {
+    let mut rig = Rig::new();
+    let id = rig.send("a", large(1).key("k")).id;
+    rig.life().stop(&id, State::Rejected, "boss", "no").unwrap().unwrap();
+    rig.send("a", large(1).key("k"));
+    assert_eq!(rig.send("b", large(1).key("k")).stopped, Some(StoppedKind::Rejected));
+}
