@@ -75,6 +75,8 @@ pub fn run(site: &Site, disk_was_full: bool) -> ExitCode {
         desk.verify(None).wait().unwrap().receipts(),
         faults.len()
     );
-    faults.iter().take(20).for_each(|fault| println!("{fault}"));
+    let mut shown = HashSet::new();
+    let first_of_each_kind = faults.iter().filter(|fault| shown.insert(fault.rsplit(": ").next()));
+    first_of_each_kind.for_each(|fault| println!("{fault}"));
     if faults.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

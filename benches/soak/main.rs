@@ -56,6 +56,11 @@ impl Site {
         Ledger(File::options().create(true).append(true).open(self.folder.join("ledger")).unwrap())
     }
 
+    /// A file that is made once the batch's cancel is in the ledger.
+    fn sign_of_cancel(&self, batch: u64) -> PathBuf {
+        self.folder.join(format!("cancelled-{batch}"))
+    }
+
     /// The share of the work. Batches end together, so in a short run the ledger's size says more.
     fn done(&self) -> f64 {
         let finished = (0..WORKERS).map(|worker| self.progress(worker) * BATCH).sum::<u64>();
@@ -80,6 +85,11 @@ impl Ledger {
 
 fn is_gated(ticket: u64) -> bool {
     ticket % 100 == 50
+}
+
+/// Whether the person will cancel it.
+fn is_doomed(batch: u64) -> bool {
+    batch % 25 == 3
 }
 
 fn main() -> ExitCode {

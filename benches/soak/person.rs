@@ -1,20 +1,20 @@
 //! The approver, who is killed like the others. What they mean to do goes into the ledger first, and
 //! what was acknowledged afterwards.
 
-use std::collections::{HashMap, HashSet};
-use std::thread;
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
+use std::{fs, thread};
 
 use agent_boundary::gateway::{Entry, Gateway, State};
 
-use crate::{Ledger, Site, WORKERS};
+use crate::{Ledger, Site, WORKERS, is_doomed};
 
 /// Some tickets wait this long, while their worker sends them again and again.
 const SLOW_ANSWER: Duration = Duration::from_millis(400);
 
 pub fn run(site: &Site) -> ! {
     let (desk, ledger) = (site.desk(), site.ledger());
-    let (mut seen, mut cancelled) = (HashMap::new(), HashSet::new());
+    let mut seen = HashMap::new();
     loop {
         let waiting = desk.pending().wait().unwrap_or_default();
         for entry in waiting.iter().filter(|entry| entry.state() == State::Pending) {
@@ -26,9 +26,10 @@ pub fn run(site: &Site) -> ! {
             }
         }
         let at_work = (0..WORKERS).map(|worker| site.progress(worker) * WORKERS + worker);
-        for batch in at_work.filter(|batch| batch % 25 == 3 && fastrand::u8(..8) == 0) {
-            if !cancelled.contains(&batch) && cancel(&desk, &ledger, batch) {
-                cancelled.insert(batch);
+        for batch in at_work.filter(|batch| is_doomed(*batch)) {
+            let sign = site.sign_of_cancel(batch);
+            if !sign.exists() && is_in_full_swing(&desk, batch) && cancel(&desk, &ledger, batch) {
+                fs::write(sign, "").unwrap();
             }
         }
         thread::sleep(Duration::from_millis(20));
@@ -43,6 +44,11 @@ fn answer(desk: &Gateway, ledger: &Ledger, entry: &Entry, ticket: u64) {
     if answered.wait().is_ok() {
         ledger.add(format!("did-{verb} {ticket} {}", entry.id()));
     }
+}
+
+fn is_in_full_swing(desk: &Gateway, batch: u64) -> bool {
+    let status = desk.status(&format!("batch-{batch}")).wait();
+    status.is_ok_and(|status| status.used.calls > fastrand::u64(40..160))
 }
 
 fn cancel(desk: &Gateway, ledger: &Ledger, batch: u64) -> bool {

@@ -13,7 +13,7 @@ use agent_boundary::harness::{Boundary, Call, Verdict};
 use serde_json::json;
 
 use crate::receiver::Receiver;
-use crate::{BATCH, OVERLAP, Site, WORKERS, is_gated};
+use crate::{BATCH, OVERLAP, Site, WORKERS, is_doomed, is_gated};
 
 const THREADS: u64 = 8;
 
@@ -52,7 +52,9 @@ pub fn run(site: &Site, number: u64) -> ExitCode {
                     &run,
                     &receiver,
                 );
-                scope.spawn(move || own.for_each(|ticket| pay(run, receiver, (batch, ticket))));
+                scope.spawn(move || {
+                    own.for_each(|ticket| pay(site, run, receiver, (batch, ticket)))
+                });
             }
         });
         progress.write_all(b".").unwrap();
@@ -60,16 +62,18 @@ pub fn run(site: &Site, number: u64) -> ExitCode {
     ExitCode::SUCCESS
 }
 
-fn pay(run: &Run, receiver: &Receiver, (batch, ticket): (u64, u64)) {
+fn pay(site: &Site, run: &Run, receiver: &Receiver, (batch, ticket): (u64, u64)) {
     let ledger = &receiver.ledger;
     loop {
         let request = Request::new(Call::new("pay", json!({"ticket": ticket}))).unnumbered();
         let outcome = run.run(request, |action| {
             let effect = format!("effect {ticket} {batch} {}", action.id());
             receiver.prepare(ticket, batch, action.id());
-            if lacks("token") {
-                thread::sleep(Duration::from_millis(100));
-            } else {
+            // One tool is so slow that its run's cancel always comes before its commit.
+            while is_doomed(batch) && ticket % BATCH == 10 && !site.sign_of_cancel(batch).exists() {
+                rest();
+            }
+            if !lacks("token") {
                 action.commit().wait()?;
             }
             ledger.add(effect);
