@@ -35,6 +35,7 @@ pub(super) use relay::Trail;
 pub(super) use retention::Archived;
 pub(super) use standing::{GrantRecord, Need};
 pub(super) use submit::{Key, Submission};
+#[cfg(feature = "agent")]
 pub(crate) use supervision::Shelf;
 
 use serde::de::DeserializeOwned;
