@@ -85,8 +85,10 @@ fn a_cancel_stops_the_wait_for_an_async_tool_and_fences_its_thread(site: &Site) 
     let mut stray = None;
     let outcome =
         block_on(site.run("r").run_async(call("fenced", "a", 1), async |action: Action| {
-            site.gateway().cancel_action(action.id(), "boss").await.unwrap();
+            // First, since the cancel may end this future before its own answer comes.
+            let id = action.id().to_owned();
             stray = Some(Stray::new(site, action));
+            site.gateway().cancel_action(&id, "boss").await.unwrap();
             pending::<Result<(), String>>().await
         }));
     assert_eq!(kind(outcome), Cancelled);
