@@ -6,6 +6,7 @@
 #![allow(clippy::indexing_slicing, clippy::unwrap_used, reason = "a failure here is the finding")]
 
 mod audit;
+mod disk;
 mod person;
 mod receiver;
 mod worker;
@@ -25,7 +26,6 @@ const WORKERS: u64 = 16;
 const BATCH: u64 = 200;
 /// A batch also sends this many tickets of the next, which another process is at.
 const OVERLAP: u64 = 4;
-const FULL_DISKS: u64 = 5;
 
 #[derive(Clone)]
 struct Site {
@@ -109,13 +109,13 @@ fn main() -> ExitCode {
     let mut crew = Crew::start(&words);
     let filling = filler.map(|filler| {
         let (site, filler) = (site.clone(), filler.to_owned());
-        thread::spawn(move || fill_now_and_then(&site, &filler))
+        thread::spawn(move || disk::fill_now_and_then(&site, &filler))
     });
     let (killed, memory) = crew.supervise(&site, words[3].parse().unwrap());
     drop(crew);
-    filling.into_iter().for_each(|filling| filling.join().unwrap());
-    let disk =
-        filler.map_or("the full disk was SKIPPED".into(), |_| format!("{FULL_DISKS} full disks"));
+    let disk = filling.map_or("the full disk was SKIPPED".into(), |filling| {
+        format!("{} full disks", filling.join().unwrap())
+    });
     let [early, late] = [3, 9].map(|tenths| memory[(memory.len() - 1) * tenths / 10]);
     let (took, verdict) = (since.elapsed().as_secs(), audit::run(&site, filler.is_some()));
     println!(
@@ -195,36 +195,4 @@ impl Drop for Crew<'_> {
             .iter_mut()
             .for_each(|process| _ = process.kill().and_then(|()| process.wait()));
     }
-}
-
-fn fill_now_and_then(site: &Site, filler: &Path) {
-    for time in 1..=FULL_DISKS {
-        while site.done() * ((FULL_DISKS + 2) as f64) < time as f64 {
-            thread::sleep(Duration::from_millis(20));
-        }
-        assert!(site.done() < 1.0, "the work ended before the disk was filled");
-        fill(filler);
-    }
-}
-
-/// Takes all the space that is left, for three seconds.
-fn fill(filler: &Path) {
-    let (mut size, mut step) = (0u64, 1 << 36);
-    File::create(filler).unwrap();
-    while step >= 4096 {
-        let mut grow = Command::new("fallocate");
-        match grow
-            .args(["-o", &size.to_string(), "-l", &step.to_string()])
-            .arg(filler)
-            .output()
-            .unwrap()
-            .status
-            .success()
-        {
-            true => size += step,
-            false => step /= 16,
-        }
-    }
-    thread::sleep(Duration::from_secs(3));
-    fs::remove_file(filler).unwrap();
 }
