@@ -112,6 +112,8 @@ fn main() -> ExitCode {
         thread::spawn(move || disk::fill_now_and_then(&site, &filler))
     });
     let (killed, memory) = crew.supervise(&site, words[3].parse().unwrap());
+    // The file keeps the greatest length that the log ever had.
+    let log = fs::metadata(site.journal.clone() + "-wal").map(|file| file.len() / 1_000_000);
     drop(crew);
     let disk = filling.map_or("the full disk was SKIPPED".into(), |filling| {
         format!("{} full disks", filling.join().unwrap())
@@ -122,6 +124,11 @@ fn main() -> ExitCode {
         "{killed} kills, {disk}, {took} s; a worker had {early:.1} MB after 30% of its time and {late:.1} MB after 90%"
     );
     assert!(late < early + 3.0, "its memory grew");
+    if !site.journal.contains("://") {
+        let megabytes = log.unwrap();
+        println!("SQLite's log reached {megabytes} MB");
+        assert!(megabytes < 25, "the log grew far past its 16 MB");
+    }
     verdict
 }
 

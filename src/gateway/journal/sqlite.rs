@@ -20,6 +20,8 @@ use crate::harness::path_walk::locate;
 
 /// "AgBd" in the file's header marks it as ours.
 const APPLICATION_ID: i64 = 0x4167_4264;
+/// The log's length, 16 MB, at which it is copied into the file and begun again.
+const LOG_PAGES: i64 = 8000;
 
 impl Journal {
     /// A journal in this SQLite file, which is created with mode 0600, and its folder too, if it is
@@ -107,7 +109,7 @@ impl Sqlite {
         self.patiently(|c| {
             c.execute_batch(
                 "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON; \
-                 PRAGMA page_size = 2048; PRAGMA wal_autocheckpoint = 8000",
+                 PRAGMA page_size = 2048; PRAGMA wal_autocheckpoint = 0",
             )
         })?;
         let mode: String =
@@ -161,6 +163,19 @@ impl Sqlite {
                 done => return done.map_err(|error| failure(&self.path, error)),
             }
         }
+    }
+
+    /// SQLite's automatic checkpoint lets other writers go on, so among busy processes it never
+    /// catches up, and the log never begins again. This one holds them off, but waits for nobody.
+    fn fold_a_long_log(&self) -> rusqlite::Result<()> {
+        let checkpoint = |sql| -> rusqlite::Result<(i64, i64)> {
+            self.connection.query_row(sql, [], |row| Ok((row.get(1)?, row.get(2)?)))
+        };
+        let (pages, copied) = checkpoint("PRAGMA wal_checkpoint(NOOP)")?;
+        if pages >= LOG_PAGES && copied < pages {
+            checkpoint("PRAGMA wal_checkpoint(FULL)")?;
+        }
+        Ok(())
     }
 
     fn run(&self, sql: &str) -> Result<(), Error> {
@@ -219,6 +234,8 @@ impl Database for Sqlite {
                 }
             })?;
         }
+        // The commit stands whether or not this works, and the next one tries again.
+        _ = self.fold_a_long_log();
         Ok(())
     }
 
