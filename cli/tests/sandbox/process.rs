@@ -55,6 +55,9 @@ fn status_streams_and_odd_words_pass_through() {
 }
 
 fn signals_pass_through() {
+    // A shell's background job ignores SIGINT, and so would `exec`. A handler is not inherited.
+    let always = std::sync::Arc::new(true.into());
+    signal_hook::flag::register_conditional_default(signal_hook::consts::SIGINT, always).unwrap();
     let site = Site::new("");
     let script = "import signal\nwanted = [signal.SIGINT, signal.SIGUSR1, signal.SIGWINCH]\nsignal.pthread_sigmask(signal.SIG_BLOCK, wanted)\n\
         print('ready', flush=True)\nwhile True: print(signal.sigwait(wanted).name, flush=True)";
