@@ -17,6 +17,7 @@ pub fn fill_now_and_then(site: &Site, filler: &Path) -> usize {
         while site.done() * f64::from(TIMES + 2) < f64::from(*time) {
             thread::sleep(Duration::from_millis(20));
         }
+        assert!(site.done() < 1.0, "the work ended before the disk was filled");
         let met = fill_until_met(site, filler);
         // Long enough for kills and restarts to fall into it.
         thread::sleep(Duration::from_secs(3));
