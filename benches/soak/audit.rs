@@ -62,7 +62,7 @@ pub fn run(site: &Site, disk_was_full: bool) -> ExitCode {
     let untried =
         ["did-approve", "did-reject", "did-cancel"].into_iter().filter(|kind| count(kind) == 0);
     faults.extend(untried.map(|kind| format!("{kind}: never tried")));
-    let felt = count("met-Unavailable") + count("met-Unrecorded");
+    let felt: usize = crate::OUTAGES.into_iter().map(count).sum();
     faults.extend((disk_was_full && felt == 0).then(|| "the full disk: never met".into()));
     println!(
         "{} tickets: {} paid, {} approved, {} rejected, {} runs cancelled, {} looked up, {felt} met an unavailable journal; {} receipts verify; {} faults",

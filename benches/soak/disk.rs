@@ -7,7 +7,7 @@ use std::process::Command;
 use std::thread;
 use std::time::Duration;
 
-use crate::Site;
+use crate::{OUTAGES, Site};
 
 const TIMES: u32 = 5;
 
@@ -35,9 +35,7 @@ fn fill_until_met(site: &Site, filler: &Path) -> bool {
     while site.done() < 1.0 {
         take_what_is_left(filler);
         let mut news = (&mut ledger).lines().map(Result::unwrap);
-        if news
-            .any(|line| line.starts_with("met-Unavailable") || line.starts_with("met-Unrecorded"))
-        {
+        if news.any(|line| OUTAGES.iter().any(|kind| line.starts_with(kind))) {
             return true;
         }
         thread::sleep(Duration::from_millis(100));

@@ -26,6 +26,8 @@ const WORKERS: u64 = 16;
 const BATCH: u64 = 200;
 /// A batch also sends this many tickets of the next, which another process is at.
 const OVERLAP: u64 = 4;
+/// The kinds of ledger line by which a worker says that the journal failed it.
+const OUTAGES: [&str; 2] = ["met-Unavailable", "met-Unrecorded"];
 
 #[derive(Clone)]
 struct Site {
@@ -36,8 +38,12 @@ struct Site {
 }
 
 impl Site {
+    fn is_postgres(&self) -> bool {
+        self.journal.contains("://")
+    }
+
     fn journal(&self) -> Journal {
-        match self.journal.contains("://") {
+        match self.is_postgres() {
             true => Journal::postgres(&self.journal).lease(Duration::from_secs(2)),
             false => Journal::sqlite(&self.journal),
         }
@@ -124,7 +130,7 @@ fn main() -> ExitCode {
         "{killed} kills, {disk}, {took} s; a worker had {early:.1} MB after 30% of its time and {late:.1} MB after 90%"
     );
     assert!(late < early + 3.0, "its memory grew");
-    if !site.journal.contains("://") {
+    if !site.is_postgres() {
         let megabytes = log.unwrap();
         println!("SQLite's log reached {megabytes} MB");
         assert!(megabytes < 25, "the log grew far past its 16 MB");
