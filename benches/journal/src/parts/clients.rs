@@ -1,0 +1,44 @@
+//! Do more clients write more? Each client has its own `Journal` and its own run.
+
+use std::time::Duration;
+
+use crate::rig::place::{Place, Store};
+use crate::rig::plain;
+use crate::rig::relay::Relay;
+use crate::rig::table::{Figure, Target, compare};
+use crate::rig::timing::{Worker, caller, medians, rate};
+
+const CLIENTS: usize = 16;
+
+pub fn run() {
+    let relay = Relay::start();
+    let cases = [
+        ("on loopback", None, "write", Target::None),
+        ("2 ms away", Some(&relay), "write", Target::AtLeast(6.0, "×")),
+        ("2 ms away, all under one budget", Some(&relay), "budgeted", Target::None),
+    ];
+    for (name, relay, tool, target) in cases {
+        let measure = |rounds, connect: &dyn Fn(&str) -> Worker| {
+            let place = Place::new(Store::Postgres);
+            let address = relay.map_or(place.address(), |relay| place.address_through(relay));
+            gain(rounds, (0..CLIENTS).map(|_| connect(&address)).collect())
+        };
+        let [mut row] = compare(|version| {
+            [Some(measure(version.choose(5, 1), &|address| caller(version, address, tool)))]
+        });
+        if tool == "write" {
+            row = row.beside_plain(measure(3, &plain::writer));
+        }
+        row.print(&format!("Writes of {CLIENTS} clients against one, {name}"), target);
+    }
+}
+
+fn gain(rounds: usize, mut clients: Vec<Worker>) -> Figure {
+    let [one, all] = medians(rounds, || {
+        [
+            rate(&mut clients[..1], Duration::from_millis(500)),
+            rate(&mut clients, Duration::from_secs(1)),
+        ]
+    });
+    Figure(all / one, format!("{:.1}× ({all:.0} against {one:.0} a second)", all / one))
+}
