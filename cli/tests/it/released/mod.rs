@@ -10,6 +10,7 @@
 //! | `engine.rs` | A client of `harness serve` |
 //! | `actions.rs`, `grants.rs`, `runs.rs`, `front_ends.rs`, `supervised.rs`, `audit.rs` | Work goes on with each item in the journals |
 //! | `migration.rs` | Opening a frozen journal migrates it, and that shuts the released binary out |
+//! | `killed.rs` | A kill at any point of that migration loses nothing |
 //! | `pattern.rs` | Compares JSON with frozen JSON, and allows additions |
 //! | `transcripts.rs` | Replays frozen conversations: `serve`, `ui`, `--json`, policies and scenarios |
 //! | `listings.rs` | No command, flag or policy key is gone |
@@ -39,6 +40,7 @@ mod engine;
 mod fixtures;
 mod front_ends;
 mod grants;
+mod killed;
 mod listings;
 mod migration;
 mod pattern;
