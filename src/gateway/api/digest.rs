@@ -80,6 +80,11 @@ pub(crate) fn sha256(text: impl AsRef<[u8]>) -> String {
     hex(&Sha256::digest(text))
 }
 
+/// The first 16 hex digits of [`sha256`].
+pub(crate) fn short(text: impl AsRef<[u8]>) -> String {
+    hex(Sha256::digest(text).split_at(8).0)
+}
+
 /// Hex digits for these bytes. `hex::encode` is avoided because it builds its text one character at
 /// a time, which takes longer than computing the hash.
 pub(crate) fn hex(bytes: &[u8]) -> String {

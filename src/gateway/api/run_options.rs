@@ -35,6 +35,7 @@ pub enum Barrier {
 #[derive(Clone, Debug)]
 pub struct RunOptions {
     pub(crate) name: String,
+    pub(crate) tenant: Option<String>,
     pub(crate) scope: String,
     pub(crate) barrier: Barrier,
     pub(crate) read_only: bool,
@@ -47,6 +48,7 @@ impl RunOptions {
     pub fn new(name: impl Into<String>) -> Self {
         Self {
             name: name.into(),
+            tenant: None,
             scope: String::new(),
             barrier: Barrier::default(),
             read_only: false,
@@ -55,7 +57,16 @@ impl RunOptions {
         }
     }
 
-    /// Puts the run in a scope, such as one per tenant. Equal calls that wait in one scope are one
+    /// Puts the run in a tenant, such as one for each customer. Each tenant has its own run names,
+    /// business keys, budgets, grants, inbox and pause. A child run has its parent's tenant.
+    ///
+    /// Take the name from the host's own records, and never from a model. `docs/tenants.md` has more.
+    #[must_use]
+    pub fn tenant(self, tenant: impl Into<String>) -> Self {
+        Self { tenant: Some(tenant.into()), ..self }
+    }
+
+    /// Puts the run in a scope, such as one per project. Equal calls that wait in one scope are one
     /// request, even across runs. Runs that name no scope share one, and a child run has its parent's.
     #[must_use]
     pub fn scope(self, scope: impl Into<String>) -> Self {

@@ -16,6 +16,8 @@ use crate::harness::visible;
 pub struct Status {
     /// The run's name.
     pub run: String,
+    /// The run's [tenant](crate::gateway::RunOptions::tenant). It is empty if the run names none.
+    pub tenant: String,
     /// The user that the run acts for.
     pub principal: Principal,
     /// The run's [scope](crate::gateway::RunOptions::scope).

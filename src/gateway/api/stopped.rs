@@ -87,7 +87,7 @@ impl Stopped {
         self.waits() || matches!(self.kind, Unknown | Unrecorded | Unavailable)
     }
 
-    /// Whether the call waits for something that may happen at any moment, so that polling helps.
+    /// Whether the call waits for something that may happen at any moment, so that waiting helps.
     pub(crate) fn waits(&self) -> bool {
         matches!(self.kind, StoppedKind::Pending | StoppedKind::Held | StoppedKind::Running)
     }

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Write};
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::de::IgnoredAny;
@@ -14,7 +15,7 @@ use crate::gateway::api::{Error, ErrorKind, Signed, millis};
 use crate::gateway::driver::Gateway;
 use crate::gateway::journal::receipt_row::{Header, ReceiptRow};
 use crate::gateway::journal::{Durability, Journal, decode, encode, random};
-use crate::gateway::lifecycle::ArchivedAction;
+use crate::gateway::lifecycle::{ActiveFamilies, ArchivedAction};
 
 /// An archive holds the journal's records, so it has the journal's version. Older ones are read too.
 const VERSION: i64 = Journal::VERSION as i64;
@@ -39,19 +40,52 @@ enum Line<A = Box<ArchivedAction>> {
     },
 }
 
+/// The families that have receipts after the archive's end, as far as those receipts have been read.
+struct Active {
+    read_until: u64,
+    families: Arc<ActiveFamilies>,
+}
+
+impl Active {
+    fn after(end: &Head) -> Self {
+        Self { read_until: end.receipts(), families: Arc::default() }
+    }
+
+    /// Reads the receipts that have been written since the last call.
+    fn now(&mut self, gateway: &Gateway) -> Result<Arc<ActiveFamilies>, Error> {
+        let end = gateway.journal.transact(Durability::Unsynced, |tx| tx.chain_length()).wait()?;
+        while self.read_until < end {
+            let after = self.read_until;
+            let (last, families) = gateway
+                .step(Durability::Unsynced, move |lifecycle| lifecycle.active_families(after))
+                .wait()?;
+            if !families.is_subset(&self.families) {
+                Arc::make_mut(&mut self.families).extend(families);
+            }
+            self.read_until = last.unwrap_or(end);
+        }
+        Ok(self.families.clone())
+    }
+}
+
 impl Gateway {
     /// Moves the receipts that are older than `age` into a new file. The finished actions of runs that
     /// have been idle since then go with them, except those under a business key.
     ///
     /// This blocks. It returns the head at which the file ends. If nothing is that old, it makes no file
-    /// and returns `None`.
+    /// and returns `None`. All tenants share one chain, so a gateway for one [tenant](Self::tenant) cannot
+    /// archive.
     pub fn archive(
         &self,
         age: Duration,
         file: impl AsRef<Path>,
         person: impl Into<Signed>,
     ) -> Result<Option<Head>, Error> {
-        let file = file.as_ref();
+        let (file, person) = (file.as_ref(), person.into());
+        if self.tenant.is_some() {
+            let why = "an archive holds the receipts of every tenant; make it without naming one";
+            return Err(Error::new(ErrorKind::Refused, why));
+        }
         let now = self.journal.transact(Durability::Unsynced, |tx| Ok(tx.now())).wait()?;
         let start = self.first_head().wait()?;
         // If an earlier archive was cut off, the journal may still have some of its receipts.
@@ -62,51 +96,59 @@ impl Gateway {
         std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
         let out =
             options.write(true).create_new(true).open(file).map_err(|e| file_error(file, e))?;
-        let (head, ids) =
+        let discard = || std::fs::remove_file(file).map_err(|error| file_error(file, error));
+        let (head, ids, mut active) =
             match self.write_archive(file, out, &start, now.saturating_sub(millis(age))) {
-                Ok((head, ids)) if head != start => (head, ids),
-                empty_or_failed => {
-                    std::fs::remove_file(file).map_err(|error| file_error(file, error))?;
-                    return empty_or_failed.map(|_| None);
-                }
+                Ok(written) if written.0 != start => written,
+                empty_or_failed => return discard().and(empty_or_failed).map(|_| None),
             };
 
         // The file is on disk now, so the journal can let go of what it holds.
         let old_start = (start.receipts() > 0).then(|| start.to_string());
         let new_start = head.to_string();
-        self.answer(person, move |lifecycle, by| {
+        let moved = self.answer(person, move |lifecycle, by| {
             lifecycle.move_chain_start(old_start.as_deref(), &new_start, by)
-        })
-        .wait()?;
-        let until = head.receipts();
-        for ids in ids.chunks(256).map(<[_]>::to_vec) {
-            self.step(Durability::Unsynced, move |lifecycle| lifecycle.drop_actions(&ids, until))
+        });
+        if let Err(error) = moved.wait() {
+            // The file would block the next try. But it must stay if the journal may have come to rely on it.
+            if !error.in_doubt || self.first_head().wait().is_ok_and(|first| first == start) {
+                discard()?;
+            }
+            return Err(error);
+        }
+        for ids in ids.chunks(64).map(<[_]>::to_vec) {
+            let active = active.now(self)?;
+            self.step(Durability::Unsynced, move |lifecycle| lifecycle.drop_actions(&ids, &active))
                 .wait()?;
         }
-        self.drop_receipts(until).map(|()| Some(head))
+        self.drop_receipts(head.receipts()).map(|()| Some(head))
     }
 
-    /// Writes the whole archive and syncs it. Returns the head at which it ends, and the ids of the
-    /// actions in it.
+    /// Writes the whole archive and syncs it. Returns the head at which it ends, the ids of the
+    /// actions in it, and the families that it left out.
     fn write_archive(
         &self,
         path: &Path,
         out: File,
         start: &Head,
         cutoff: u64,
-    ) -> Result<(Head, Vec<String>), Error> {
+    ) -> Result<(Head, Vec<String>, Active), Error> {
         let failed = |error| file_error(path, error);
         let mut out = BufWriter::new(out);
         let mut write = |line: Line| writeln!(out, "{}", encode(&line)?).map_err(failed);
         write(Line::Archive { version: VERSION, after: start.to_string() })?;
         let head = self.copy_receipts(start.clone(), cutoff, &mut write)?;
-        let ids = self.copy_actions(head.receipts(), &mut write)?;
+        let mut active = Active::after(&head);
+        let ids = match head == *start {
+            true => Vec::new(),
+            false => self.copy_actions(&active.now(self)?, &mut write)?,
+        };
         write(Line::End { head: head.to_string() })?;
         out.flush().and_then(|()| out.get_ref().sync_all()).map_err(failed)?;
         // A new file's name only survives a power cut once its folder is synced too.
         let folder = std::path::absolute(path).map_err(failed)?.with_file_name(".");
         File::open(folder).and_then(|folder| folder.sync_all()).map_err(failed)?;
-        Ok((head, ids))
+        Ok((head, ids, active))
     }
 
     fn drop_receipts(&self, until: u64) -> Result<(), Error> {
@@ -133,20 +175,23 @@ impl Gateway {
                     return Ok(walk.head);
                 }
                 walk.step(&row)?;
-                write(Line::Receipt(row))?;
+                write(Line::Receipt(ReceiptRow { hash: walk.head.hash().into(), ..row }))?;
             }
         }
     }
 
     fn copy_actions(
         &self,
-        until: u64,
+        active: &Arc<ActiveFamilies>,
         write: &mut dyn FnMut(Line) -> Result<(), Error>,
     ) -> Result<Vec<String>, Error> {
         let (mut next, mut ids) = (Some(String::new()), Vec::new());
         while let Some(after) = next {
+            let active = active.clone();
             let (last, actions) = self
-                .step(Durability::Unsynced, move |lifecycle| lifecycle.idle_actions(&after, until))
+                .step(Durability::Unsynced, move |lifecycle| {
+                    lifecycle.idle_actions(&after, &active)
+                })
                 .wait()?;
             ids.extend(actions.iter().map(|archived| archived.record.id.clone()));
             actions.into_iter().try_for_each(|archived| write(Line::Action(archived.into())))?;

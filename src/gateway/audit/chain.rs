@@ -7,6 +7,7 @@ use std::str::FromStr;
 use crate::gateway::api::{Error, ErrorKind, digest};
 use crate::gateway::journal::receipt_row::{ERASED, Header, ReceiptRow, chained};
 use crate::gateway::journal::tables::Text;
+use crate::gateway::journal::tenants::qualified;
 use crate::gateway::journal::{Transaction, decode};
 use crate::gateway::lifecycle::ARCHIVED_HEAD;
 
@@ -22,6 +23,10 @@ impl Head {
     /// How many receipts the chain had.
     pub fn receipts(&self) -> u64 {
         self.seq
+    }
+
+    pub(super) fn hash(&self) -> &str {
+        &self.hash
     }
 
     /// Where the journal's own part of the chain starts.
@@ -61,6 +66,8 @@ pub(super) struct Walk {
     /// For each run, its first receipt that has no body. That is an edit, unless a later `erased`
     /// receipt of the run explains it.
     missing_bodies: HashMap<String, u64>,
+    /// The last receipt whose stored hash was compared. A later hash covers those in between.
+    compared: u64,
 }
 
 impl Walk {
@@ -73,7 +80,7 @@ impl Walk {
             );
             return Err(Error::new(ErrorKind::Invalid, why));
         }
-        let walk = Self { head, saved, missing_bodies: HashMap::new() };
+        let walk = Self { compared: head.seq, head, saved, missing_bodies: HashMap::new() };
         walk.check_against_saved_head().map(|()| walk)
     }
 
@@ -101,17 +108,23 @@ impl Walk {
             Some(hash) => hash == header.body,
             None => row.body.as_ref().is_none_or(|body| digest::sha256(body) == header.body),
         };
-        if !body_holds || header.run != row.run || row.hash != chained(&self.head.hash, &row.header)
-        {
+        if !body_holds || header.run != row.run {
             return Err(broken("was edited"));
         }
+        let hash = chained(&self.head.hash, &row.header);
+        if row.hash == hash {
+            self.compared = seq;
+        } else if !row.hash.is_empty() {
+            return Err(self.edited_up_to(seq));
+        }
+        let run = qualified(&header.tenant, &header.run);
         if header.event == ERASED {
-            self.missing_bodies.remove(&row.run);
+            self.missing_bodies.remove(&run);
         }
         if row.body.is_none() {
-            self.missing_bodies.entry(row.run.clone()).or_insert(seq);
+            self.missing_bodies.entry(run).or_insert(seq);
         }
-        self.head = Head { seq, hash: row.hash.clone() };
+        self.head = Head { seq, hash };
         self.check_against_saved_head().map(|()| header)
     }
 
@@ -125,6 +138,13 @@ impl Walk {
             return Err(Error::damaged(format!("it ends at receipt {found}, and once had {had}")));
         }
         Ok(self.head)
+    }
+
+    fn edited_up_to(&self, last: u64) -> Error {
+        match self.compared + 1 {
+            first if first == last => Error::damaged(format!("receipt {last} was edited")),
+            first => Error::damaged(format!("one of the receipts {first} to {last} was edited")),
+        }
     }
 
     fn check_against_saved_head(&self) -> Result<(), Error> {

@@ -15,8 +15,8 @@ impl Gateway {
         let (gateway, family, run) = (self.clone(), run.to_owned(), run.to_owned());
         let begun = self.answer(person, move |lifecycle, by| lifecycle.begin_erasing(&run, by));
         Reply::new(async move {
-            for (run, until) in begun.await? {
-                gateway.erase_receipts(&run, until).await?;
+            for run in begun.await? {
+                gateway.erase_receipts(&run).await?;
             }
             let erased = gateway.erase_actions(&family).await?;
             gateway.journal.transact(Durability::Synced, |tx| tx.scrub()).await?;
@@ -24,9 +24,17 @@ impl Gateway {
         })
     }
 
-    /// Erases the bodies of a run's receipts before the one numbered `until`.
-    async fn erase_receipts(&self, run: &str, until: u64) -> Result<(), Error> {
-        let mut next = Some(0);
+    /// Erases the bodies of a run's receipts before its latest `erased` one.
+    async fn erase_receipts(&self, run: &str) -> Result<(), Error> {
+        let (mut next, mut until) = (Some(0), 0);
+        while let Some(after) = next {
+            let run = run.to_owned();
+            let (last, erasure) = self
+                .step(Durability::Unsynced, move |lifecycle| lifecycle.find_erasure(&run, after))
+                .await?;
+            (next, until) = (last, erasure.unwrap_or(until));
+        }
+        next = Some(0);
         while let Some(after) = next {
             let run = run.to_owned();
             next = self
@@ -43,13 +51,11 @@ impl Gateway {
         let mut next = Some(String::new());
         while let Some(after) = next {
             let family = family.to_owned();
-            let (last, count) = self
-                .step(Durability::Unsynced, move |lifecycle| {
-                    lifecycle.erase_actions(&family, &after)
-                })
+            let (last, ids) = self
+                .step(Durability::Unsynced, move |lifecycle| lifecycle.actions_of(&family, &after))
                 .await?;
-            next = last;
-            erased += count;
+            (next, erased) = (last, erased + ids.len() as u64);
+            self.step(Durability::Unsynced, move |lifecycle| lifecycle.erase_actions(&ids)).await?;
         }
         Ok(erased)
     }

@@ -7,7 +7,7 @@ use super::Head;
 use crate::gateway::api::{Error, Reply};
 use crate::gateway::driver::Gateway;
 use crate::gateway::journal::receipt_row::{Body, Header, ReceiptRow};
-use crate::gateway::journal::{Durability, decode};
+use crate::gateway::journal::{Durability, Whose, decode};
 use crate::toolkit::json;
 
 /// How many receipts are read in one transaction.
@@ -42,6 +42,9 @@ pub struct Receipt {
     pub event: String,
     /// The run's name. It is empty for an event of the whole journal, such as a pause.
     pub run: String,
+    /// The run's tenant. It is empty if the run names none.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub tenant: String,
     /// The action's id.
     pub action: Option<String>,
     /// The action's tool.
@@ -67,12 +70,14 @@ impl Gateway {
     /// A page of the receipts that follow the one numbered `after`, of one run or of all runs. Start
     /// with 0. A page of large receipts is short, and only an empty page is the end.
     pub fn receipts(&self, run: Option<&str>, after: u64) -> Reply<Vec<Receipt>> {
-        let run = run.map(String::from);
+        let (run, tenant) = (run.map(String::from), self.tenant.clone());
         // Rows before the first head may be left over from archiving, or planted. `verify` does not
         // check them, so they are never shown.
         let page = self.journal.transact(Durability::Unsynced, move |tx| {
             let after = after.max(Head::first(tx)?.receipts());
-            tx.receipts(run.as_deref(), after, PAGE)
+            tx.set_tenant(tenant.as_deref().unwrap_or_default());
+            let of_all_runs = if tenant.is_some() { Whose::Tenant } else { Whose::AllTenants };
+            tx.receipts(run.as_deref().map_or(of_all_runs, Whose::Run), after, PAGE)
         });
         Reply::new(async { page.await?.iter().map(read).collect() })
     }
@@ -85,12 +90,13 @@ impl Gateway {
 
     /// The next page of all receipts, as they are stored.
     pub(super) fn page(&self, after: u64) -> Reply<Vec<ReceiptRow>> {
-        self.journal.transact(Durability::Unsynced, move |tx| tx.receipts(None, after, PAGE))
+        self.journal
+            .transact(Durability::Unsynced, move |tx| tx.receipts(Whose::AllTenants, after, PAGE))
     }
 }
 
 fn read(row: &ReceiptRow) -> Result<Receipt, Error> {
-    let Header { seq, at, event, run, action, tool, actor, rule, observed, policy, .. } =
+    let Header { seq, at, event, run, tenant, action, tool, actor, rule, observed, policy, .. } =
         decode(&row.header)?;
     let Body { reason, digest, args, .. } =
         row.body.as_deref().map(decode).transpose()?.unwrap_or_default();
@@ -101,6 +107,7 @@ fn read(row: &ReceiptRow) -> Result<Receipt, Error> {
         at,
         event,
         run,
+        tenant,
         action,
         tool,
         actor,

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU8, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 
 use super::Run;
-use super::waiting::WaitLimit;
+use super::waiting::Wait;
 use crate::gateway::api::{Reply, ResultRules, RunOptions, Stopped, StoppedKind};
 use crate::gateway::journal::Durability;
 use crate::gateway::lifecycle::ToolEnd;
@@ -186,7 +186,7 @@ impl Attempt {
     }
 
     async fn commit(&self, action: &str) -> Result<(), Stopped> {
-        let wait_limit = WaitLimit::new(self.run.wait);
+        let mut wait = Wait::new(&self.run, self.run.wait);
         while self.phase.load(SeqCst) == PREPARING {
             let (action, attempt) = (action.to_owned(), self.id.clone());
             match self
@@ -196,7 +196,7 @@ impl Attempt {
                 .await?
             {
                 Ok(()) => break,
-                Err(held) if held.kind() == StoppedKind::Held && wait_limit.sleep().await => {}
+                Err(held) if held.kind() == StoppedKind::Held && wait.after(&held).await => {}
                 Err(stopped) => return Err(stopped),
             }
         }

@@ -23,8 +23,7 @@ impl Gateway {
     /// What [`pending`](Self::pending) lists, and also each action whose error keeps a business key and
     /// is not [resolved](Self::resolve) yet. `harness pending` shows this.
     pub fn inbox(&self) -> Reply<Vec<Entry>> {
-        let waiting = self.step(Durability::Synced, |lifecycle| lifecycle.waiting());
-        Reply::new(async { waiting.await?.into_iter().map(Entry::new).collect() })
+        self.map_inbox(|entry| entry)
     }
 
     /// The action with this id. The start of an id will do, if only one id starts so.
@@ -107,12 +106,13 @@ impl Gateway {
     }
 
     /// Holds every write that does not have the commit token yet, in every process that uses this
-    /// journal, until [`unpause`](Self::unpause).
+    /// journal, until [`unpause`](Self::unpause). A gateway for one [tenant](Self::tenant) holds only that
+    /// tenant's writes.
     pub fn pause(&self, person: impl Into<Signed>) -> Reply<()> {
         self.answer(person, |lifecycle, person| lifecycle.pause(true, person).map(Ok))
     }
 
-    /// Ends a pause.
+    /// Ends a pause. A tenant's pause and the owner's are separate, and neither ends the other.
     pub fn unpause(&self, person: impl Into<Signed>) -> Reply<()> {
         self.answer(person, |lifecycle, person| lifecycle.pause(false, person).map(Ok))
     }

@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 
 use super::action::{Action, Attempt};
 use super::results::{Stored, masked_edit, result_rules};
-use super::waiting::POLL;
+use super::waiting::{FIRST_PAUSE, Wait};
 use super::{Gateway, Run};
 use crate::gateway::api::{
     Error, Outcome, Output, Reply, State, Stopped, StoppedKind, block_on, digest, edit_notice,
@@ -317,8 +317,12 @@ async fn interruption(attempt: &Attempt, clearance: &Clearance, since: Instant) 
     let left =
         clearance.millis_left.map(|ms| Duration::from_millis(ms).saturating_sub(since.elapsed()));
     let watch = async {
-        while !attempt.has_started() {
-            Delay::new(POLL * 2).await;
+        // Most tools have ended by then, and so never cost a look.
+        if !attempt.has_started() {
+            Delay::new(FIRST_PAUSE).await;
+        }
+        let mut wait = Wait::new(&attempt.run, Duration::MAX);
+        while !attempt.has_started() && wait.for_news_of([clearance.id.as_str()]).await {
             // The caller may only be told that the action was stopped if the tool does not have the
             // commit token and can no longer get it. `close` makes sure of both.
             if let Ok(Some(stopped)) = ask_if_interrupted(attempt, &clearance.id).await

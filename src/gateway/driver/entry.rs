@@ -39,6 +39,11 @@ impl Entry {
         &self.snapshot.action.run
     }
 
+    /// The tenant of the action's run. It is empty if the run names none.
+    pub fn tenant(&self) -> &str {
+        &self.snapshot.action.tenant
+    }
+
     /// The scope of the action's run.
     pub fn scope(&self) -> &str {
         &self.snapshot.action.scope

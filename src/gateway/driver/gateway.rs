@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::Entry;
 use crate::gateway::api::{
-    Error, Finding, Principal, Reply, Setting, Shorten, Tool, digest, millis,
+    Error, Finding, Principal, Reply, Setting, Shorten, Tool, check_name, digest, millis,
 };
 use crate::gateway::guards::loops::Loops;
 use crate::gateway::guards::unknown_outcome::AskAfterUnknown;
@@ -46,6 +46,8 @@ use crate::support::masks::Mask;
 pub struct Gateway {
     pub(in crate::gateway) journal: Journal,
     pub(super) settings: Arc<Settings>,
+    /// The only tenant that this gateway sees. `None` for the owner's gateway, which sees them all.
+    pub(in crate::gateway) tenant: Option<Arc<str>>,
 }
 
 #[derive(Clone)]
@@ -121,7 +123,18 @@ impl Gateway {
             traces_arguments: false,
             shared: Arc::new(shared),
         };
-        Self { journal, settings: Arc::new(settings) }.describe(|setting| setting.policy = policy)
+        Self { journal, settings: Arc::new(settings), tenant: None }
+            .describe(|setting| setting.policy = policy)
+    }
+
+    /// Confines this gateway to one tenant. It then opens its runs there, and sees nothing of any other.
+    ///
+    /// A gateway that is not confined is that of the journal's owner. It lists, finds and answers the
+    /// actions of every tenant, and its pause holds them all. By a run's name it means a run of the
+    /// tenant with the empty name.
+    #[must_use]
+    pub fn tenant(self, tenant: &str) -> Self {
+        Self { tenant: Some(tenant.into()), ..self }
     }
 
     /// Describes the tool of this name.
@@ -295,9 +308,17 @@ impl Gateway {
         durability: Durability,
         step: impl Fn(&mut Lifecycle) -> Result<T, Error> + Send + 'static,
     ) -> Reply<T> {
-        let shared = self.settings.shared.clone();
-        self.journal
-            .transact(durability, move |tx| step(&mut Lifecycle::new(tx, &shared.setting.policy)))
+        let (shared, tenant) = (self.settings.shared.clone(), self.tenant.clone());
+        self.journal.transact(durability, move |tx| {
+            let lifecycle = Lifecycle::new(tx, &shared.setting.policy);
+            step(&mut match tenant.as_deref() {
+                None => lifecycle.for_owner(),
+                Some("") => lifecycle,
+                Some(name) => {
+                    check_name("a tenant's name", name).map(|()| lifecycle.for_tenant(name))?
+                }
+            })
+        })
     }
 }
 

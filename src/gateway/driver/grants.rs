@@ -15,6 +15,11 @@ impl Grant {
         &self.0.id
     }
 
+    /// The tenant in which the grant applies.
+    pub fn tenant(&self) -> &str {
+        &self.0.tenant
+    }
+
     /// The name of the person who gave the grant.
     pub fn approver(&self) -> &str {
         &self.0.approver.name

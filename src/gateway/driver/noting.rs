@@ -20,8 +20,7 @@ impl Gateway {
         self.set_shared(|shared| {
             change(&mut shared.setting);
             let text = serde_json::to_string(&shared.setting).unwrap_or_default();
-            shared.setting_id = digest::sha256(text);
-            shared.setting_id.truncate(16);
+            shared.setting_id = digest::short(text);
         })
     }
 }

@@ -8,7 +8,7 @@ use crate::gateway::api::{Cause, Error, ErrorKind, Reply, Request, Stopped, Stop
 use crate::gateway::guards::read_back::READ_BACK;
 use crate::gateway::guards::{self, GuardedCall};
 use crate::gateway::journal::Durability;
-use crate::gateway::lifecycle::{Admitted, Next, Runner};
+use crate::gateway::lifecycle::{Admitted, Lifecycle, Next, Runner};
 use crate::harness::{Decision, Objection, Ruling};
 use crate::support::lock;
 
@@ -64,11 +64,16 @@ impl Run {
         let (name, next) = (self.name().to_owned(), Arc::new(Mutex::new(None)));
         let found = next.clone();
         // An error is the only way to roll a step back, so the answer leaves through `next`.
-        let step = self.unless_facts_changed::<(), _>(facts, move |lifecycle| {
-            let runner = Runner::Host { can_ask: false };
-            *lock(&found) = Some(lifecycle.start(&name, &submission, &runner)?);
-            Err(Error::new(ErrorKind::Refused, "it was only a rehearsal"))
+        let start = self.unless_facts_changed(facts, move |lifecycle| {
+            lifecycle.start(&name, &submission, &Runner::Host { can_ask: false })
         });
+        let step = move |lifecycle: &mut Lifecycle| {
+            // The step may be run several times, and only the last answer counts.
+            *lock(&found) = None;
+            let Some(next) = start(lifecycle)? else { return Ok(()) };
+            *lock(&found) = Some(next);
+            Err(Error::new(ErrorKind::Refused, "it was only a rehearsal"))
+        };
         let (run, rolled_back) = (self.clone(), self.gateway.step(Durability::Unsynced, step));
         Reply::new(async move {
             let failure = rolled_back.await;

@@ -6,7 +6,9 @@ use std::time::Duration;
 use super::Gateway;
 use super::run_facts::{Facts, LastSeen};
 use super::turns::Turns;
-use crate::gateway::api::{Error, Principal, Reply, Request, RunOptions, Status, check_name};
+use crate::gateway::api::{
+    Error, ErrorKind, Principal, Reply, Request, RunOptions, Status, check_name,
+};
 use crate::gateway::journal::{Durability, RunRecord};
 use crate::gateway::lifecycle::{Evaluation, Lifecycle};
 use crate::harness::Call;
@@ -38,7 +40,7 @@ use crate::harness::Call;
 #[derive(Clone, Debug)]
 pub struct Run {
     pub(in crate::gateway) gateway: Gateway,
-    /// The run as it was when it was opened. Only its name, scope, family and principal are used,
+    /// The run as it was when it was opened. Only its name, tenant, scope, family and principal are used,
     /// which never change.
     pub(super) record: Arc<RunRecord>,
     pub(super) facts: LastSeen,
@@ -71,9 +73,15 @@ impl Gateway {
         parent: Option<String>,
         parent_action: Option<String>,
     ) -> Reply<Run> {
-        let settings = self.settings.shared.clone();
+        let tenant = options.tenant.as_deref().or(self.tenant.as_deref()).unwrap_or_default();
+        if let Some(own) = self.tenant.as_deref().filter(|own| *own != tenant) {
+            let why =
+                format!("a run of the tenant {tenant:?} cannot be opened in the tenant {own:?}");
+            return Reply::new(async { Err(Error::new(ErrorKind::Refused, why)) });
+        }
+        let (gateway, settings) = (self.clone().tenant(tenant), self.settings.shared.clone());
         // This needs no sync of its own. It reaches the disk with the run's first synced step.
-        let opened = self.step(Durability::Unsynced, move |lifecycle| {
+        let opened = gateway.step(Durability::Unsynced, move |lifecycle| {
             check_name("a run's name", &options.name)?;
             check_name("a principal's name", &principal.name)?;
             lifecycle.keep_setting(&settings)?;
@@ -87,7 +95,6 @@ impl Gateway {
                 Err(refused) => Ok(Err(refused)),
             }
         });
-        let gateway = self.clone();
         Reply::new(async move {
             let (facts, record) = opened.await??;
             let (facts, record) = (LastSeen::new(facts), Arc::new(record));
@@ -100,6 +107,11 @@ impl Run {
     /// The run's name.
     pub fn name(&self) -> &str {
         &self.record.name
+    }
+
+    /// The run's [tenant](RunOptions::tenant). It is empty if the run names none.
+    pub fn tenant(&self) -> &str {
+        &self.record.tenant
     }
 
     /// Lets each call wait this long for an approval, for a hold to end, or for another caller to
@@ -143,6 +155,7 @@ impl Run {
     /// Runs the rules on `call`, which is the request's own call or the one that is stored for it.
     pub(super) fn evaluate(&self, mut call: Call, request: &Request, facts: &Facts) -> Evaluation {
         call.facts.extend(facts.clone());
+        call.facts.insert("run.tenant".into(), self.tenant().into());
         self.gateway.evaluate(call, request, &self.record.scope, &self.record.principal)
     }
 

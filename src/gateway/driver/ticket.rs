@@ -9,7 +9,7 @@ use tracing::field::debug;
 use tracing::{Instrument, Span};
 
 use super::dispatch::{Dispatch, replay};
-use super::waiting::WaitLimit;
+use super::waiting::Wait;
 use super::{Action, Gateway, Run, spans};
 use crate::gateway::api::{
     Cause, Error, Handover, Outcome, Reply, Request, State, Stopped, StoppedKind, block_on, digest,
@@ -224,7 +224,7 @@ impl Ticket {
         runner: Runner,
         claimed: &mut bool,
     ) -> Result<Admitted, Stopped> {
-        let (gateway, wait_limit) = (self.run.gateway.clone(), WaitLimit::new(self.run.wait));
+        let (gateway, mut wait) = (self.run.gateway.clone(), Wait::new(&self.run, self.run.wait));
         let mut may_reconcile = gateway.settings.reconciler.is_some();
         let mut to_evaluate = Some((self.request.call.clone(), None));
         let mut notified_of = None;
@@ -255,7 +255,7 @@ impl Ticket {
                 }
                 Next::Admitted(admitted) => return Ok(admitted),
             };
-            // A waiting caller comes here many times a second, and only a change can be news. A person
+            // A waiting caller comes here again and again, and only a change can be news. A person
             // need not hear of an unknown outcome that the reconciler is about to settle.
             let may_need_a_person = match stopped.kind() {
                 StoppedKind::Pending | StoppedKind::Errored => true,
@@ -278,7 +278,7 @@ impl Ticket {
                 self.put_to_the_approver().await;
             } else if stopped.waits_for_its_caller()
                 || !stopped.waits()
-                || !wait_limit.sleep().await
+                || !wait.after(&stopped).await
             {
                 return Err(stopped);
             }
@@ -286,7 +286,7 @@ impl Ticket {
     }
 
     /// Runs one step. `to_evaluate` is the call to run the rules on, with the hash of its stored form
-    /// if it came from the journal. Without one the step only looks, so that polling costs no rules.
+    /// if it came from the journal. Without one the step only looks, so that waiting costs no rules.
     ///
     /// The answer is `None` if the run's facts have changed, so that the rules must be run again.
     fn advance(

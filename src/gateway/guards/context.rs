@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::gateway::api::{Error, ErrorKind, State};
 use crate::gateway::journal::notes::Note;
 use crate::gateway::journal::tables::{Definition, RunMap, Slot, Storable};
-use crate::gateway::journal::{ActionRecord, OpenFilter, Transaction};
+use crate::gateway::journal::{ActionRecord, List, Transaction};
 
 /// Lets a guard use its own tables, look at other actions and write receipts.
 pub(crate) struct Context<'a> {
@@ -69,8 +69,7 @@ impl<'a> Context<'a> {
 
     /// The family's other actions that are waiting or running.
     pub fn others_under_way(&mut self, action: &ActionRecord) -> Result<Vec<ActionRecord>, Error> {
-        let mut others =
-            self.services.transaction().open_actions(OpenFilter::Family(self.family))?;
+        let mut others = self.services.transaction().open_actions(List::Family(self.family))?;
         others.retain(|other| {
             other.id != action.id
                 && (other.state.is_before_commit() || other.state == State::Committing)
@@ -87,13 +86,17 @@ impl<'a> Context<'a> {
             && self.others_under_way(action)?.iter().any(|other| !other.incidental))
     }
 
-    /// The first action, in any run, that `is_wanted` accepts and whose outcome is unknown.
+    /// The first other action of this one's tool and scope, in any run, that `is_wanted` accepts and whose
+    /// outcome is unknown.
     pub fn find_unknown(
         &mut self,
+        ActionRecord { id, scope, tool, .. }: &ActionRecord,
         is_wanted: impl Fn(&ActionRecord) -> bool,
     ) -> Result<Option<ActionRecord>, Error> {
-        let unsettled = self.services.transaction().open_actions(OpenFilter::Unsettled)?;
-        for listed in unsettled.into_iter().filter(is_wanted) {
+        let mut others = self.services.transaction().open_actions(List::Unknown { scope, tool })?;
+        others.extend(self.services.orphans()?);
+        others.retain(|other| other.id != *id && other.tool == *tool && other.scope == *scope);
+        for listed in others.into_iter().filter(is_wanted) {
             // It may be stored as committing while its process has died, which makes it unknown.
             let action = self.services.current(&listed.id)?;
             if action.state == State::Unknown {
@@ -145,6 +148,7 @@ pub(crate) trait Services {
     fn now(&self) -> u64;
     fn transaction(&mut self) -> &mut dyn Transaction;
     fn current(&mut self, id: &str) -> Result<ActionRecord, Error>;
+    fn orphans(&mut self) -> Result<Vec<ActionRecord>, Error>;
     fn has_succeeded(&mut self, family: &str, tool: &str) -> Result<bool, Error>;
     fn masked_args(&mut self, action: &ActionRecord) -> Result<String, Error>;
     fn action_receipt(

@@ -40,15 +40,15 @@ impl Guard for UnknownOutcomeGuard {
         }
         let family = context.family;
         let may_be_the_same = |other: &ActionRecord| {
-            let is_similar =
-                other.id != action.id && other.tool == action.tool && other.scope == action.scope;
             // A caller with turns keeps one conversation in one family, where two business keys are
             // two intents. Behind the proxy, a conversation may go on in a new run after a restart,
             // so the whole scope counts.
             let have_business_keys = [other.key_kind, action.key_kind] == [KeyKind::Business; 2];
-            is_similar && (call.has_no_turns || other.family == family && !have_business_keys)
+            call.has_no_turns || other.family == family && !have_business_keys
         };
-        let Some(unknown) = context.find_unknown(may_be_the_same)? else { return Ok(Vec::new()) };
+        let Some(unknown) = context.find_unknown(action, may_be_the_same)? else {
+            return Ok(Vec::new());
+        };
         let args = context.masked_args(&unknown)?;
         let reason =
             format!("action {} may already have taken effect: {} {args}", unknown.id, unknown.tool);

@@ -8,6 +8,7 @@ use futures::channel::oneshot;
 
 use super::job::{Durability, Executor, StepJob};
 use super::memory::Memory;
+use super::news::Subscription;
 use super::{Transaction, migrations};
 use crate::gateway::api::{Error, Reply};
 use crate::support::lock;
@@ -89,7 +90,7 @@ impl Journal {
         Self::on(Mutex::new(memory))
     }
 
-    /// Sets how long to wait for the write lock or for the server, ten seconds by default. Call this
+    /// Sets how long to wait for a lock or for the server, ten seconds by default. Call this
     /// before the journal is first used.
     #[must_use]
     pub fn patience(self, patience: Duration) -> Self {
@@ -105,8 +106,8 @@ impl Journal {
         self
     }
 
-    /// Makes this handle one that only reads. It never takes the write lock, so it holds up no writer,
-    /// and it leaves an older journal at its version. Call this before the journal is first used.
+    /// Makes this handle one that only reads. It creates no journal, and refuses an older one
+    /// rather than migrate it. Call this before the journal is first used.
     #[must_use]
     #[doc(hidden)]
     pub fn read_only(self) -> Self {
@@ -134,6 +135,15 @@ impl Journal {
     /// release can no longer use a migrated journal. On Postgres only the owner's login can migrate.
     pub fn migrate(&self) -> Reply<u32> {
         self.transact(Durability::Synced, |tx| Ok(tx.version_when_opened() as u32))
+    }
+
+    /// Asks for news on these topics. See `news.rs`.
+    pub(crate) fn subscribe(&self, topics: Vec<String>) -> Subscription {
+        self.executor.listen().subscribe(topics)
+    }
+
+    pub(crate) fn hears_others(&self) -> bool {
+        self.executor.hears_others()
     }
 
     /// Queues `step` to run in a transaction. An `Err` from the step rolls the transaction back.

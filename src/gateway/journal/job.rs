@@ -1,8 +1,11 @@
 //! A step of the state machine, packed so that a journal can queue it and run it later.
 
+use std::sync::Arc;
+
 use futures::channel::oneshot;
 
 use super::Transaction;
+use super::news::News;
 use crate::gateway::api::Error;
 
 /// How safely a step must be stored before its caller is answered.
@@ -32,6 +35,12 @@ pub(crate) trait Executor: Send + Sync {
     /// Runs the job on the caller's thread if the journal has nothing else to do, or else submits it.
     fn run_here_if_idle(&self, durability: Durability, job: Box<dyn Job>) {
         self.submit(durability, job);
+    }
+    /// Where the committed steps' news is published. From this call on, so is that of other processes.
+    fn listen(&self) -> Arc<News>;
+    /// Whether the news of other processes arrives now.
+    fn hears_others(&self) -> bool {
+        true
     }
 }
 

@@ -6,10 +6,14 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
 use super::job::{Durability, Executor, Job};
-use super::receipt_row::ReceiptRow;
+use super::news::News;
+use super::receipt_row::{Body, Header, ReceiptRow, chained};
+use super::tenants::qualified;
 use super::transaction::system_time;
-use super::{ActionRecord, Approval, GrantRecord, OpenFilter, Part, RunRecord, Transaction};
-use crate::gateway::api::Error;
+use super::{
+    ActionRecord, Approval, GrantRecord, List, Part, RunRecord, Transaction, Whose, encode,
+};
+use crate::gateway::api::{Error, digest};
 use crate::support::lock;
 
 #[derive(Clone, Default)]
@@ -29,14 +33,22 @@ pub(crate) struct Memory {
     pub marks: BTreeMap<(String, String), String>,
     payloads: BTreeMap<(String, Part), String>,
     grants: BTreeMap<String, GrantRecord>,
-    paused: Option<String>,
-    receipts: Vec<ReceiptRow>,
+    pauses: BTreeMap<String, String>,
+    /// Each receipt with its tenant.
+    receipts: Vec<(String, ReceiptRow)>,
+    /// The number, the time and the hash of the last receipt.
+    chain_end: (u64, u64, String),
+    tenant: String,
+    /// The topics that the present step has news on.
+    topics: Vec<String>,
+    news: Arc<News>,
 }
 
 impl Memory {
     /// Runs one job. No write to memory can fail, so this store has no rollback.
     pub fn execute(&mut self, mut job: Box<dyn Job>) {
         self.now = self.clock.as_ref().map_or_else(system_time, |clock| clock.load(SeqCst));
+        self.tenant.clear();
         let ran = job.run(self);
         job.answer(ran);
     }
@@ -44,7 +56,15 @@ impl Memory {
 
 impl Executor for Mutex<Memory> {
     fn submit(&self, _: Durability, job: Box<dyn Job>) {
-        lock(self).execute(job);
+        let mut memory = lock(self);
+        memory.execute(job);
+        let (topics, news) = (std::mem::take(&mut memory.topics), memory.news.clone());
+        drop(memory);
+        topics.iter().for_each(|topic| news.publish(topic));
+    }
+
+    fn listen(&self) -> Arc<News> {
+        lock(self).news.clone()
     }
 }
 
@@ -67,17 +87,35 @@ impl Transaction for Memory {
         Ok(!self.dead.contains(owner))
     }
 
-    fn run(&mut self, name: &str) -> Result<Option<RunRecord>, Error> {
-        Ok(self.runs.get(name).cloned())
+    fn tenant(&self) -> &str {
+        &self.tenant
+    }
+
+    fn set_tenant(&mut self, tenant: &str) {
+        tenant.clone_into(&mut self.tenant);
+    }
+
+    fn run_under(&mut self, key: &str) -> Result<Option<RunRecord>, Error> {
+        Ok(self.runs.get(key).cloned())
+    }
+
+    fn runs_below(&mut self, name: &str) -> Result<Vec<RunRecord>, Error> {
+        let key = qualified(&self.tenant, name);
+        let below = self.runs.range(format!("{key}/")..format!("{key}0"));
+        Ok(below.map(|(_, run)| run.clone()).collect())
     }
 
     fn put_run(&mut self, run: &RunRecord) -> Result<(), Error> {
-        self.runs.insert(run.name.clone(), run.clone());
+        self.runs.insert(qualified(&run.tenant, &run.name), run.clone());
         Ok(())
     }
 
-    fn action(&mut self, id: &str) -> Result<Option<ActionRecord>, Error> {
+    fn action_of_any_tenant(&mut self, id: &str) -> Result<Option<ActionRecord>, Error> {
         Ok(self.actions.get(id).cloned())
+    }
+
+    fn ids_after(&mut self, id: &str, most: usize) -> Result<Vec<String>, Error> {
+        Ok(self.actions.range(format!("{id}\0")..).take(most).map(|(id, _)| id.clone()).collect())
     }
 
     fn put_action(&mut self, action: &ActionRecord) -> Result<(), Error> {
@@ -85,21 +123,30 @@ impl Transaction for Memory {
         Ok(())
     }
 
-    fn open_actions(&mut self, which: OpenFilter) -> Result<Vec<ActionRecord>, Error> {
-        Ok(self.actions.values().filter(|action| which.includes(action)).cloned().collect())
+    fn drop_action(&mut self, id: &str) -> Result<(), Error> {
+        self.actions.remove(id);
+        self.approvals.remove(id);
+        Part::ALL.into_iter().try_for_each(|part| self.put_payload(id, part, None))
     }
 
-    fn ids_starting_with(&mut self, hex: &str) -> Result<Vec<String>, Error> {
-        Ok(self.actions.keys().filter(|id| id.starts_with(hex)).take(2).cloned().collect())
+    fn listed(&mut self, list: List) -> Result<Vec<String>, Error> {
+        let actions = self.actions.values().filter(|action| list.includes(&self.tenant, action));
+        Ok(actions.map(|action| action.id.clone()).collect())
+    }
+
+    fn orphans(&mut self) -> Result<Vec<String>, Error> {
+        let committing = self.actions.values().filter(|it| List::Committing.includes("", it));
+        let orphans = committing
+            .filter(|it| it.claim.as_ref().is_some_and(|claim| self.dead.contains(&claim.owner)));
+        Ok(orphans.map(|action| action.id.clone()).collect())
     }
 
     fn payload(&mut self, action: &str, part: Part) -> Result<Option<String>, Error> {
         Ok(self.payloads.get(&(action.into(), part)).cloned())
     }
 
-    fn put_payload(&mut self, action: &str, part: Part, text: &str) -> Result<(), Error> {
-        self.payloads.insert((action.into(), part), text.into());
-        Ok(())
+    fn put_payload(&mut self, action: &str, part: Part, text: Option<&str>) -> Result<(), Error> {
+        put(&mut self.payloads, (action.into(), part), text.map(Into::into))
     }
 
     fn approval(&mut self, action: &str) -> Result<Option<Approval>, Error> {
@@ -111,14 +158,12 @@ impl Transaction for Memory {
         Ok(())
     }
 
-    fn grants(&mut self) -> Result<Vec<GrantRecord>, Error> {
+    fn grants_of_all_tenants(&mut self) -> Result<Vec<GrantRecord>, Error> {
         Ok(self.grants.values().cloned().collect())
     }
 
     fn put_grant(&mut self, id: &str, grant: Option<&GrantRecord>) -> Result<(), Error> {
-        self.grants.remove(id);
-        self.grants.extend(grant.map(|grant| (id.into(), grant.clone())));
-        Ok(())
+        put(&mut self.grants, id.into(), grant.cloned())
     }
 
     fn mark(&mut self, holder: &str, name: &str) -> Result<Option<String>, Error> {
@@ -134,83 +179,64 @@ impl Transaction for Memory {
     }
 
     fn put_mark(&mut self, holder: &str, name: &str, value: Option<&str>) -> Result<(), Error> {
-        let key = (holder.into(), name.into());
-        match value {
-            Some(value) => self.marks.insert(key, value.into()),
-            None => self.marks.remove(&key),
-        };
+        put(&mut self.marks, (holder.into(), name.into()), value.map(Into::into))
+    }
+
+    fn pauses(&mut self) -> Result<BTreeMap<String, String>, Error> {
+        Ok(self.pauses.clone())
+    }
+
+    fn put_pause(&mut self, key: &str, by: Option<&str>) -> Result<(), Error> {
+        put(&mut self.pauses, key.into(), by.map(Into::into))
+    }
+
+    fn wake(&mut self, topic: &str) {
+        self.topics.push(topic.into());
+    }
+
+    fn append(&mut self, header: Header, body: Body) -> Result<(), Error> {
+        let body = encode(&Body { salt: self.random()?, ..body })?;
+        let (seq, at) = (self.chain_end.0 + 1, self.chain_end.1.max(self.now));
+        let header = Header { seq, at, body: digest::sha256(&body), ..header };
+        let text = encode(&header)?;
+        let hash = chained(&self.chain_end.2, &text);
+        self.chain_end = (seq, at, hash.clone());
+        let row = ReceiptRow { seq, run: header.run, header: text, hash, body: Some(body) };
+        self.receipts.push((header.tenant, row));
         Ok(())
     }
 
-    fn paused(&mut self) -> Result<Option<String>, Error> {
-        Ok(self.paused.clone())
+    fn chain_length(&mut self) -> Result<u64, Error> {
+        Ok(self.chain_end.0)
     }
 
-    fn set_paused(&mut self, by: Option<&str>) -> Result<(), Error> {
-        self.paused = by.map(Into::into);
-        Ok(())
+    fn receipts(&mut self, of: Whose, after: u64, most: usize) -> Result<Vec<ReceiptRow>, Error> {
+        let first = self.receipts.partition_point(|(_, row)| row.seq <= after);
+        let later = self.receipts.iter().skip(first);
+        let own = later.filter(|(tenant, row)| of.includes(&self.tenant, tenant, &row.run));
+        Ok(own.take(most).map(|(_, row)| row.clone()).collect())
     }
 
-    fn last_receipt(&mut self) -> Result<Option<ReceiptRow>, Error> {
-        Ok(self.receipts.last().cloned())
-    }
-
-    fn append(&mut self, receipt: ReceiptRow) -> Result<(), Error> {
-        self.receipts.push(receipt);
-        Ok(())
-    }
-
-    fn receipts(
-        &mut self,
-        run: Option<&str>,
-        after: u64,
-        most: usize,
-    ) -> Result<Vec<ReceiptRow>, Error> {
-        let later =
-            self.receipts.iter().skip(self.receipts.partition_point(|row| row.seq <= after));
-        Ok(later.filter(|row| run.is_none_or(|run| row.run == run)).take(most).cloned().collect())
-    }
-
-    fn runs_below(&mut self, name: &str) -> Result<Vec<RunRecord>, Error> {
-        Ok(self
-            .runs
-            .range(format!("{name}/")..format!("{name}0"))
-            .map(|(_, run)| run.clone())
-            .collect())
-    }
-
-    fn actions_after(&mut self, id: &str, most: usize) -> Result<Vec<ActionRecord>, Error> {
-        Ok(self
-            .actions
-            .range(format!("{id}\0")..)
-            .take(most)
-            .map(|(_, action)| action.clone())
-            .collect())
-    }
-
-    fn drop_action(&mut self, id: &str) -> Result<(), Error> {
-        self.actions.remove(id);
-        self.approvals.remove(id);
-        Ok(())
-    }
-
-    fn drop_payloads(&mut self, action: &str) -> Result<(), Error> {
-        for part in [Part::Call, Part::Edit, Part::Result] {
-            self.payloads.remove(&(action.into(), part));
+    fn erase_receipts(&mut self, run: &str, _: u64, until: u64) -> Result<Option<u64>, Error> {
+        for (tenant, row) in &mut self.receipts {
+            if row.seq < until && Whose::Run(run).includes(&self.tenant, tenant, &row.run) {
+                row.body = None;
+            }
         }
-        Ok(())
-    }
-
-    fn erase_body(&mut self, receipt: u64) -> Result<(), Error> {
-        let at = self.receipts.partition_point(|row| row.seq < receipt);
-        if let Some(row) = self.receipts.get_mut(at) {
-            row.body = None;
-        }
-        Ok(())
+        Ok(None)
     }
 
     fn drop_receipts(&mut self, until: u64) -> Result<bool, Error> {
-        self.receipts.retain(|row| row.seq > until);
+        self.receipts.retain(|(_, row)| row.seq > until);
         Ok(false)
     }
+}
+
+/// Stores a value, or with `None` removes it.
+fn put<K: Ord, V>(map: &mut BTreeMap<K, V>, key: K, value: Option<V>) -> Result<(), Error> {
+    match value {
+        Some(value) => map.insert(key, value),
+        None => map.remove(&key),
+    };
+    Ok(())
 }

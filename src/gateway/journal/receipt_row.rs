@@ -23,7 +23,8 @@ pub(crate) struct ReceiptRow {
     pub run: String,
     /// A [`Header`] as JSON. The chain covers exactly this text.
     pub header: String,
-    /// The result of [`chained`] for this receipt.
+    /// The result of [`chained`] for this receipt. A database stores it only for the last receipt of
+    /// each step, which covers the earlier ones. For those it is empty.
     pub hash: String,
     /// A [`Body`] as JSON, or `None` once it has been erased.
     pub body: Option<String>,
@@ -36,6 +37,8 @@ pub(crate) struct Header {
     pub at: u64,
     pub event: String,
     pub run: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub tenant: String,
     pub action: Option<String>,
     pub tool: Option<String>,
     pub actor: Option<String>,

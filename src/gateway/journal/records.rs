@@ -20,6 +20,9 @@ use crate::toolkit::json;
 #[serde(deny_unknown_fields)]
 pub(crate) struct RunRecord {
     pub name: String,
+    /// The tenant that it belongs to.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub tenant: String,
     /// Random text that starts each default key. Tools pass keys on to other services, where two
     /// runs of the same name from different journals must not collide.
     pub nonce: String,
@@ -52,6 +55,9 @@ pub(crate) struct RunRecord {
 #[serde(deny_unknown_fields)]
 pub(crate) struct ActionRecord {
     pub id: String,
+    /// The tenant that it belongs to.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub tenant: String,
     /// Stored in a column of its own, so that a Postgres trigger can keep a final state final.
     #[serde(skip)]
     pub state: State,
@@ -122,6 +128,9 @@ pub(crate) struct ActionRecord {
     pub stuck: Option<u32>,
     /// When the action was requested.
     pub submitted: u64,
+    /// A number that orders the actions which one process requested in the same millisecond.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub serial: Option<u32>,
     /// How many milliseconds the action may wait for an answer, and an approval for its use.
     pub expire_after: u64,
     /// When the present wait ends.
@@ -182,6 +191,11 @@ impl ActionRecord {
     pub fn came_to_nothing(&self) -> bool {
         self.state.ended_without_effect()
             || self.state == State::Errored && self.dispatched.is_none()
+    }
+
+    /// Sorting by this puts the oldest action first.
+    pub fn age_order(&self) -> (u64, Option<u32>) {
+        (self.submitted, self.serial)
     }
 
     pub fn is_claimed_by(&self, attempt: &str) -> bool {
@@ -269,6 +283,9 @@ impl AskTopic {
 pub(crate) struct GrantRecord {
     /// The id of the action on which the grant was given.
     pub id: String,
+    /// The tenant that it belongs to.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub tenant: String,
     pub approver: Principal,
     pub requester: String,
     pub scope: String,

@@ -6,10 +6,11 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::overflow::Overflow;
-use super::receipt_row::ReceiptRow;
+use super::receipt_row::{Body, Header, ReceiptRow};
+use super::tenants::qualified;
 use super::{
-    ActionRecord, Approval, GrantRecord, KeyKind, OpenFilter, Part, RunRecord, Transaction, decode,
-    encode,
+    ActionRecord, Approval, GrantRecord, KeyKind, List, Part, RunRecord, Transaction, Whose,
+    decode, encode,
 };
 use crate::gateway::api::{Error, ErrorKind, State};
 
@@ -25,6 +26,7 @@ pub(crate) struct Scratch {
     pub now: u64,
     /// The id that the next new action gets, which is the one that it had when it was recorded.
     pub next_id: String,
+    tenant: String,
     runs: HashMap<String, RunRecord>,
     live: HashMap<String, Live>,
     /// The ids of the live actions, by family.
@@ -37,7 +39,7 @@ pub(crate) struct Scratch {
 #[derive(Default)]
 struct Live {
     record: Option<ActionRecord>,
-    payloads: Vec<(Part, String)>,
+    payloads: Vec<(Part, Option<String>)>,
     approval: Option<Approval>,
 }
 
@@ -108,10 +110,18 @@ impl Transaction for Scratch {
         Ok(true)
     }
 
-    fn run(&mut self, name: &str) -> Result<Option<RunRecord>, Error> {
-        match self.runs.get(name) {
+    fn tenant(&self) -> &str {
+        &self.tenant
+    }
+
+    fn set_tenant(&mut self, tenant: &str) {
+        tenant.clone_into(&mut self.tenant);
+    }
+
+    fn run_under(&mut self, key: &str) -> Result<Option<RunRecord>, Error> {
+        match self.runs.get(key) {
             Some(run) => Ok(Some(run.clone())),
-            None => self.marks.get(RUNS, name)?.as_deref().map(decode).transpose(),
+            None => self.marks.get(RUNS, key)?.as_deref().map(decode).transpose(),
         }
     }
 
@@ -121,11 +131,11 @@ impl Transaction for Scratch {
                 self.marks.put(RUNS, &name, Some(&encode(&run)?))?;
             }
         }
-        self.runs.insert(run.name.clone(), run.clone());
+        self.runs.insert(qualified(&run.tenant, &run.name), run.clone());
         Ok(())
     }
 
-    fn action(&mut self, id: &str) -> Result<Option<ActionRecord>, Error> {
+    fn action_of_any_tenant(&mut self, id: &str) -> Result<Option<ActionRecord>, Error> {
         if let Some(action) = self.live(id) {
             return Ok(Some(action.clone()));
         }
@@ -147,24 +157,28 @@ impl Transaction for Scratch {
         Ok(())
     }
 
-    fn open_actions(&mut self, which: OpenFilter) -> Result<Vec<ActionRecord>, Error> {
-        let ids = match which {
-            OpenFilter::Family(family) | OpenFilter::PendingIn(family) => self.families.get(family),
-            // A replay only asks this to find unknown outcomes, so it need not get the pending actions.
-            OpenFilter::Unsettled => Some(&self.in_doubt),
-            OpenFilter::Digest(_) | OpenFilter::Ready => return Err(not_in_a_replay()),
+    fn listed(&mut self, list: List) -> Result<Vec<String>, Error> {
+        let ids = match list {
+            List::Family(family) | List::Blocking(family) => self.families.get(family),
+            List::Unknown { .. } => Some(&self.in_doubt),
+            _ => return Err(not_in_a_replay()),
         };
         let actions = ids.into_iter().flatten().filter_map(|id| self.live(id));
-        Ok(actions.filter(|action| which.includes(action)).cloned().collect())
+        let listed = actions.filter(|action| list.includes(&self.tenant, action));
+        Ok(listed.map(|action| action.id.clone()).collect())
+    }
+
+    fn orphans(&mut self) -> Result<Vec<String>, Error> {
+        Ok(Vec::new())
     }
 
     fn payload(&mut self, action: &str, part: Part) -> Result<Option<String>, Error> {
         let payloads = self.live.get(action).into_iter().flat_map(|live| &live.payloads);
-        Ok(payloads.rev().find(|(own, _)| *own == part).map(|(_, text)| text.clone()))
+        Ok(payloads.rev().find(|(own, _)| *own == part).and_then(|(_, text)| text.clone()))
     }
 
-    fn put_payload(&mut self, action: &str, part: Part, text: &str) -> Result<(), Error> {
-        self.entry(action).payloads.push((part, text.into()));
+    fn put_payload(&mut self, action: &str, part: Part, text: Option<&str>) -> Result<(), Error> {
+        self.entry(action).payloads.push((part, text.map(Into::into)));
         Ok(())
     }
 
@@ -191,45 +205,21 @@ impl Transaction for Scratch {
 
     // A grant only answers an ask and a pause only delays a call, so neither changes a decision.
 
-    fn grants(&mut self) -> Result<Vec<GrantRecord>, Error> {
+    fn grants_of_all_tenants(&mut self) -> Result<Vec<GrantRecord>, Error> {
         Ok(Vec::new())
     }
 
-    fn paused(&mut self) -> Result<Option<String>, Error> {
-        Ok(None)
+    fn pauses(&mut self) -> Result<BTreeMap<String, String>, Error> {
+        Ok(BTreeMap::new())
     }
 
     // The rest is what a person or an operator does to a journal.
-
-    fn ids_starting_with(&mut self, _: &str) -> Result<Vec<String>, Error> {
-        Err(not_in_a_replay())
-    }
-
-    fn put_grant(&mut self, _: &str, _: Option<&GrantRecord>) -> Result<(), Error> {
-        Err(not_in_a_replay())
-    }
-
-    fn set_paused(&mut self, _: Option<&str>) -> Result<(), Error> {
-        Err(not_in_a_replay())
-    }
-
-    fn last_receipt(&mut self) -> Result<Option<ReceiptRow>, Error> {
-        Err(not_in_a_replay())
-    }
-
-    fn append(&mut self, _: ReceiptRow) -> Result<(), Error> {
-        Err(not_in_a_replay())
-    }
-
-    fn receipts(&mut self, _: Option<&str>, _: u64, _: usize) -> Result<Vec<ReceiptRow>, Error> {
-        Err(not_in_a_replay())
-    }
 
     fn runs_below(&mut self, _: &str) -> Result<Vec<RunRecord>, Error> {
         Err(not_in_a_replay())
     }
 
-    fn actions_after(&mut self, _: &str, _: usize) -> Result<Vec<ActionRecord>, Error> {
+    fn ids_after(&mut self, _: &str, _: usize) -> Result<Vec<String>, Error> {
         Err(not_in_a_replay())
     }
 
@@ -237,11 +227,27 @@ impl Transaction for Scratch {
         Err(not_in_a_replay())
     }
 
-    fn drop_payloads(&mut self, _: &str) -> Result<(), Error> {
+    fn put_grant(&mut self, _: &str, _: Option<&GrantRecord>) -> Result<(), Error> {
         Err(not_in_a_replay())
     }
 
-    fn erase_body(&mut self, _: u64) -> Result<(), Error> {
+    fn put_pause(&mut self, _: &str, _: Option<&str>) -> Result<(), Error> {
+        Err(not_in_a_replay())
+    }
+
+    fn append(&mut self, _: Header, _: Body) -> Result<(), Error> {
+        Err(not_in_a_replay())
+    }
+
+    fn chain_length(&mut self) -> Result<u64, Error> {
+        Err(not_in_a_replay())
+    }
+
+    fn receipts(&mut self, _: Whose, _: u64, _: usize) -> Result<Vec<ReceiptRow>, Error> {
+        Err(not_in_a_replay())
+    }
+
+    fn erase_receipts(&mut self, _: &str, _: u64, _: u64) -> Result<Option<u64>, Error> {
         Err(not_in_a_replay())
     }
 

@@ -1,12 +1,13 @@
 //! Typed state in the journal, for the guards and the state machine.
 //!
-//! Declare a table as a constant, with a name that no other table has. There are four kinds:
+//! Declare a table as a constant, with a name that no other table has. There are five kinds:
 //!
 //! | Kind | Holds | Erasing a run |
 //! |---|---|---|
 //! | [`RunValue`] | One value per run | removes that run's value |
 //! | [`RunMap`] | A map per run | removes that run's map |
-//! | [`SharedMap`] | One map for the whole journal | leaves it |
+//! | [`SharedMap`] | One map for each tenant | leaves it |
+//! | [`SharedMap::for_all_tenants`] | One map for the whole journal | leaves it |
 //! | [`ActionValue`] | One value in each action's record | removes it from that run's actions |
 //!
 //! A map's rows are stored under its name, a space and the run's name, as in `pins in ticket-7`. So no
@@ -15,7 +16,7 @@
 //! To share state between a run and its child runs, store it under the family's name. The name of a
 //! table and the JSON of its values are a stored format.
 //!
-//! The first three are rows of the SQL table `marks`, so a new table needs no new SQL.
+//! All but the last are rows of the SQL table `marks`, so a new table needs no new SQL.
 
 use std::collections::BTreeMap;
 use std::marker::PhantomData;
@@ -23,6 +24,7 @@ use std::marker::PhantomData;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::tenants::{qualified, split};
 use super::{ActionRecord, Transaction, decode, encode};
 use crate::gateway::api::Error;
 
@@ -39,12 +41,13 @@ impl<T> RunValue<T> {
 
     /// The place of one run's value.
     pub fn of(&self, run: &str) -> Slot<T> {
-        Slot::new(self.definition, self.definition.name.into(), run)
+        Slot::new(self.definition, None, run)
     }
 
-    /// The names of all runs that have a value.
-    pub fn runs(&self, tx: &mut dyn Transaction) -> Result<Vec<String>, Error> {
-        Ok(tx.marks(self.definition.name)?.into_keys().collect())
+    /// The tenant and the name of each run that has a value, in all tenants.
+    pub fn runs(&self, tx: &mut dyn Transaction) -> Result<Vec<(String, String)>, Error> {
+        let keys = tx.marks(self.definition.name)?.into_keys();
+        Ok(keys.map(|key| (split(&key).0.into(), split(&key).1.into())).collect())
     }
 }
 
@@ -61,7 +64,7 @@ impl<T> RunMap<T> {
 
     /// The place of one key's value in one run's map.
     pub fn at(&self, run: &str, key: &str) -> Slot<T> {
-        Slot::new(self.definition, self.definition.holder(run), key)
+        Slot::new(self.definition, Some(run), key)
     }
 
     /// One run's whole map.
@@ -69,12 +72,12 @@ impl<T> RunMap<T> {
     where
         T: Storable,
     {
-        let stored = tx.marks(&self.definition.holder(run))?.into_iter();
+        let stored = tx.marks(&self.definition.holder(&qualified(tx.tenant(), run)))?.into_iter();
         stored.map(|(key, text)| Ok((key, T::from_text(text)?))).collect()
     }
 }
 
-/// One map for the whole journal. Erasing a run leaves it alone, so store no arguments in it.
+/// One map for all runs of a tenant. Erasing a run leaves it alone, so store no arguments in it.
 pub(crate) struct SharedMap<T> {
     pub definition: Definition,
     value: PhantomData<T>,
@@ -85,17 +88,22 @@ impl<T> SharedMap<T> {
         Self { definition: Definition { name, kind: Kind::SharedMap }, value: PhantomData }
     }
 
-    /// The place of one key's value.
-    pub fn at(&self, key: &str) -> Slot<T> {
-        Slot::new(self.definition, self.definition.name.into(), key)
+    /// A map that all tenants share, for what belongs to the journal itself.
+    pub const fn for_all_tenants(name: &'static str) -> Self {
+        Self { definition: Definition { name, kind: Kind::JournalMap }, value: PhantomData }
     }
 
-    /// The keys of all values that are in no section.
+    /// The place of one key's value.
+    pub fn at(&self, key: &str) -> Slot<T> {
+        Slot::new(self.definition, None, key)
+    }
+
+    /// The keys of a map [for all tenants](Self::for_all_tenants).
     pub fn keys(&self, tx: &mut dyn Transaction) -> Result<Vec<String>, Error> {
         Ok(tx.marks(self.definition.name)?.into_keys().collect())
     }
 
-    /// All values that are in no section.
+    /// The whole of a map [for all tenants](Self::for_all_tenants).
     #[cfg(feature = "sqlite")]
     pub fn all(&self, tx: &mut dyn Transaction) -> Result<BTreeMap<String, T>, Error>
     where
@@ -107,7 +115,7 @@ impl<T> SharedMap<T> {
 
     /// The place of a value whose key has two parts, such as a budget's name and an account.
     pub fn in_section(&self, section: &str, key: &str) -> Slot<T> {
-        Slot::new(self.definition, self.definition.holder(section), key)
+        Slot::new(self.definition, Some(section), key)
     }
 }
 
@@ -139,19 +147,21 @@ enum Kind {
     RunValue,
     RunMap,
     SharedMap,
+    JournalMap,
     ActionValue,
 }
 
 impl Definition {
     /// Removes what this table holds about a run. Values inside actions go with each action.
     pub fn erase_run(self, tx: &mut dyn Transaction, run: &str) -> Result<(), Error> {
+        let run = &qualified(tx.tenant(), run);
         match self.kind {
             Kind::RunValue => tx.put_mark(self.name, run, None),
             Kind::RunMap => {
                 let holder = self.holder(run);
                 tx.marks(&holder)?.keys().try_for_each(|key| tx.put_mark(&holder, key, None))
             }
-            Kind::SharedMap | Kind::ActionValue => Ok(()),
+            Kind::SharedMap | Kind::JournalMap | Kind::ActionValue => Ok(()),
         }
     }
 
@@ -170,28 +180,41 @@ impl Definition {
 /// The place of one value in a table. It may be empty.
 pub(crate) struct Slot<T> {
     pub table: Definition,
-    holder: String,
+    /// The run of a [`RunMap`], or the section of a [`SharedMap`].
+    section: Option<String>,
     key: String,
     value: PhantomData<T>,
 }
 
 impl<T> Slot<T> {
-    fn new(table: Definition, holder: String, key: &str) -> Self {
-        Self { table, holder, key: key.into(), value: PhantomData }
+    fn new(table: Definition, section: Option<&str>, key: &str) -> Self {
+        Self { table, section: section.map(Into::into), key: key.into(), value: PhantomData }
+    }
+
+    /// The `holder` and `name` columns of the row that this tenant means.
+    fn row(&self, tenant: &str) -> (String, String) {
+        let tenant = if self.table.kind == Kind::JournalMap { "" } else { tenant };
+        match &self.section {
+            Some(section) => (self.table.holder(&qualified(tenant, section)), self.key.clone()),
+            None => (self.table.name.into(), qualified(tenant, &self.key)),
+        }
     }
 }
 
 impl<T: Storable> Slot<T> {
     pub fn get(&self, tx: &mut dyn Transaction) -> Result<Option<T>, Error> {
-        tx.mark(&self.holder, &self.key)?.map(T::from_text).transpose()
+        let (holder, name) = self.row(tx.tenant());
+        tx.mark(&holder, &name)?.map(T::from_text).transpose()
     }
 
     pub fn set(&self, tx: &mut dyn Transaction, value: &T) -> Result<(), Error> {
-        tx.put_mark(&self.holder, &self.key, Some(&value.to_text()?))
+        let (holder, name) = self.row(tx.tenant());
+        tx.put_mark(&holder, &name, Some(&value.to_text()?))
     }
 
     pub fn remove(&self, tx: &mut dyn Transaction) -> Result<(), Error> {
-        tx.put_mark(&self.holder, &self.key, None)
+        let (holder, name) = self.row(tx.tenant());
+        tx.put_mark(&holder, &name, None)
     }
 }
 

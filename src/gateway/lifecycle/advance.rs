@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::evaluation::{Evaluation, Submission};
 use super::machine::{Details, Lifecycle, stopped};
+use super::submit::Siblings;
 use crate::gateway::api::{Cause, Error, State, Stopped, StoppedKind, millis};
 use crate::gateway::guards::{self, Check};
 use crate::gateway::journal::{ActionRecord, Claim, KeyKind, Part, RunRecord, StoredCall};
@@ -65,7 +66,12 @@ impl Lifecycle<'_> {
         runner: &Runner,
     ) -> Result<Next, Error> {
         let record = self.run(run)?;
-        match self.place(&record, submission, record.parent_action.clone(), &[])? {
+        match self.place(
+            &record,
+            submission,
+            record.parent_action.clone(),
+            &mut Siblings::default(),
+        )? {
             Ok(id) => self.advance(run, &id, Some(&submission.evaluation), runner),
             Err(stopped) => Ok(Next::Stop(stopped)),
         }

@@ -6,6 +6,9 @@ use crate::gateway::api::{Cause, Error, ErrorKind, Finding, Principal, Signed, S
 use crate::gateway::journal::tables::Text;
 use crate::gateway::journal::{ActionRecord, Approval, Part, StoredCall};
 
+/// How many hex digits an action's id has.
+pub(super) const ID_DIGITS: usize = 16;
+
 /// An action and its call, as they were shown to somebody. An answer is given to a snapshot, and is
 /// refused if the action has changed since.
 #[derive(Clone, Debug)]
@@ -19,7 +22,7 @@ impl Lifecycle<'_> {
     pub(crate) fn find(&mut self, prefix: &str) -> Result<Snapshot, Error> {
         let prefix = prefix.trim().to_ascii_lowercase();
         let well_formed = !prefix.is_empty() && prefix.bytes().all(|b| b.is_ascii_hexdigit());
-        let ids = if well_formed { self.tx.ids_starting_with(&prefix)? } else { Vec::new() };
+        let ids = if well_formed { self.ids_starting_with(&prefix)? } else { Vec::new() };
         match ids.as_slice() {
             [id] => self.current(id).and_then(|action| self.snapshot(action)),
             [] => Err(Error::new(
@@ -31,6 +34,24 @@ impl Lifecycle<'_> {
                 format!("several ids start with {prefix}; give more of it"),
             )),
         }
+    }
+
+    /// The ids of up to two actions that start so. Two are enough to show that a prefix is ambiguous.
+    fn ids_starting_with(&mut self, prefix: &str) -> Result<Vec<String>, Error> {
+        let mut found = Vec::from_iter(self.reach(prefix)?.map(|action| action.id));
+        // Nearly always the first two ids decide. More are only read to get past other tenants' actions.
+        let (mut after, mut most) = (prefix.to_owned(), 2);
+        while found.len() < 2 && prefix.len() < ID_DIGITS {
+            let mut ids = self.tx.ids_after(&after, most)?;
+            ids.retain(|id| id.starts_with(prefix));
+            self.tx.expect_actions(&ids);
+            for id in &ids {
+                found.extend(self.reach(id)?.map(|action| action.id));
+            }
+            let Some(last) = ids.get(most - 1) else { break };
+            (after, most) = (last.clone(), 256);
+        }
+        Ok(found)
     }
 
     pub(crate) fn snapshot(&mut self, action: ActionRecord) -> Result<Snapshot, Error> {
@@ -85,7 +106,7 @@ impl Lifecycle<'_> {
             &Approval { approver: approver.clone(), exact_hash: exact.clone(), rules },
         )?;
         if let Some(call) = edit {
-            self.tx.put_payload(&action.id, Part::Edit, &call.encode()?)?;
+            self.tx.put_payload(&action.id, Part::Edit, Some(&call.encode()?))?;
             action.exact_hash = exact;
             action.edited = true;
             self.remember_edit(&action, call)?;
@@ -181,7 +202,7 @@ impl Lifecycle<'_> {
         if let Finding::Committed(Some(result)) = finding
             && let Ok(result) = digest::canonical(result)
         {
-            self.tx.put_payload(&action.id, Part::Result, &result)?;
+            self.tx.put_payload(&action.id, Part::Result, Some(&result))?;
         }
         // The approval was used before it expired. An action that was found absent gets a new period
         // in which to run again, or it could expire at once.

@@ -4,22 +4,59 @@ use super::answers::Snapshot;
 use super::machine::{Details, Lifecycle};
 use super::tables::KEYED_ERRORS;
 use crate::gateway::api::{Error, State};
-use crate::gateway::journal::{ActionRecord, OpenFilter};
+use crate::gateway::journal::{ActionRecord, List, PAGE_BYTES};
+
+/// The most actions that one page of the inbox looks at.
+const PAGE: usize = 500;
+
+/// What one page of the inbox has found.
+#[derive(Default)]
+pub(crate) struct InboxPage {
+    /// How many of the given ids it has looked at.
+    pub length: usize,
+    pub waiting: Vec<Snapshot>,
+    /// The actions that must be brought up to date first, as by [`Lifecycle::if_waiting`].
+    pub lapsed: Vec<String>,
+}
 
 impl Lifecycle<'_> {
-    /// Every action that needs a person, the oldest first.
-    pub(crate) fn waiting(&mut self) -> Result<Vec<Snapshot>, Error> {
-        let unsettled = self.tx.open_actions(OpenFilter::Unsettled)?;
-        let keyed_errors = KEYED_ERRORS.keys(self.tx)?;
-        let mut waiting = Vec::new();
-        for id in unsettled.into_iter().map(|action| action.id).chain(keyed_errors) {
-            let action = self.current(&id)?;
-            if self.needs_a_person(&action)? {
-                waiting.push(self.snapshot(action)?);
+    /// The ids of all actions that need a person, and of some that do not.
+    pub(crate) fn may_need_a_person(&mut self) -> Result<Vec<String>, Error> {
+        let list = if self.is_owner { List::WaitingAnywhere } else { List::Waiting };
+        Ok([self.tx.listed(list)?, self.tx.orphans()?, KEYED_ERRORS.keys(self.tx)?].concat())
+    }
+
+    /// Looks at the first of these actions. It writes nothing, so a listing never takes a write lock.
+    pub(crate) fn inbox_page(&mut self, ids: &[String]) -> Result<InboxPage, Error> {
+        let ids = ids.get(..PAGE).unwrap_or(ids);
+        self.tx.expect_actions(ids);
+        let (mut page, mut bytes) = (InboxPage::default(), 0);
+        while let Some(id) = ids.get(page.length).filter(|_| bytes < PAGE_BYTES) {
+            page.length += 1;
+            let Some(action) = self.reach(id)? else { continue };
+            if self.has_lapsed(&action)? {
+                page.lapsed.push(action.id);
+            } else if self.needs_a_person(&action)? {
+                let snapshot = self.snapshot(action)?;
+                bytes += snapshot.call.args.len();
+                page.waiting.push(snapshot);
             }
         }
-        waiting.sort_by_key(|seen| seen.action.submitted);
-        Ok(waiting)
+        Ok(page)
+    }
+
+    /// Brings an action up to date, and returns it if it needs a person.
+    pub(crate) fn if_waiting(&mut self, id: &str) -> Result<Option<Snapshot>, Error> {
+        let Some(mut action) = self.reach(id)? else { return Ok(None) };
+        self.refresh(&mut action)?;
+        self.needs_a_person(&action)?.then(|| self.snapshot(action)).transpose()
+    }
+
+    /// This tenant's actions that are stored as committing although their process is gone.
+    pub(super) fn orphans(&mut self) -> Result<Vec<ActionRecord>, Error> {
+        let ids = self.tx.orphans()?;
+        self.tx.expect_actions(&ids);
+        ids.iter().filter_map(|id| self.tx.action(id).transpose()).collect()
     }
 
     /// Whether the action is pending, is unknown, or has an error that blocks its business key.
@@ -46,10 +83,10 @@ impl Lifecycle<'_> {
 
     /// The ids of the actions in a scope that may be owed a notification. A crash leaves such actions.
     pub(crate) fn unannounced(&mut self, scope: &str) -> Result<Vec<String>, Error> {
-        let mut actions = self.tx.open_actions(OpenFilter::Unsettled)?;
-        for id in KEYED_ERRORS.keys(self.tx)? {
-            actions.push(self.stored(&id)?);
-        }
+        let ids = self.may_need_a_person()?;
+        self.tx.expect_actions(&ids);
+        let actions = ids.iter().filter_map(|id| self.reach(id).transpose());
+        let mut actions = actions.collect::<Result<Vec<_>, _>>()?;
         actions.retain(|action| action.scope == scope && !action.announced);
         Ok(actions.into_iter().map(|action| action.id).collect())
     }

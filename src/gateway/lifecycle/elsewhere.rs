@@ -3,7 +3,7 @@
 use super::answers::Snapshot;
 use super::machine::Lifecycle;
 use crate::gateway::api::{Error, State};
-use crate::gateway::journal::OpenFilter;
+use crate::gateway::journal::List;
 
 impl Lifecycle<'_> {
     /// An approved action that has not run, and that differs from action `id` only in its scope or
@@ -14,7 +14,7 @@ impl Lifecycle<'_> {
         may_name: fn(&str) -> bool,
     ) -> Result<Option<Snapshot>, Error> {
         let action = self.stored(id)?;
-        for listed in self.tx.open_actions(OpenFilter::Ready)? {
+        for listed in self.tx.open_actions(List::Answered)? {
             let is_equal_elsewhere = listed.content_hash == action.content_hash
                 && listed.requester == action.requester
                 && listed.digest != action.digest

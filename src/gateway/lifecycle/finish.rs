@@ -4,7 +4,7 @@ use super::machine::{Details, Lifecycle, stopped};
 use crate::gateway::api::{Error, State, Stopped};
 use crate::gateway::guards::ToolResult;
 use crate::gateway::journal::notes::Note;
-use crate::gateway::journal::{ActionRecord, OpenFilter, Part};
+use crate::gateway::journal::{ActionRecord, List, Part};
 
 /// How a tool ended.
 #[derive(Clone, Debug)]
@@ -59,7 +59,7 @@ impl Lifecycle<'_> {
             return Ok(Some(stopped(&action)));
         }
         if let (ToolEnd::Succeeded(Some(result)), false) = (end, action.erased) {
-            self.tx.put_payload(id, Part::Result, result)?;
+            self.tx.put_payload(id, Part::Result, Some(result))?;
         }
         Ok(None)
     }
@@ -75,7 +75,7 @@ impl Lifecycle<'_> {
         started: bool,
         timed_out: bool,
     ) -> Result<Option<Stopped>, Error> {
-        let open = self.tx.open_actions(OpenFilter::Family(family))?;
+        let open = self.tx.open_actions(List::Family(family))?;
         // The journal may have granted the token while the reply was lost, so that the tool never
         // started. The action then looks dispatched, or even unknown, and is not.
         let had_unused_token =

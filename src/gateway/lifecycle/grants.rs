@@ -5,7 +5,7 @@ use std::path::Path;
 use super::answers::Snapshot;
 use super::machine::{Details, Lifecycle, Refusable};
 use crate::gateway::api::{Cause, Error, ErrorKind, Signed, State, Term, millis};
-use crate::gateway::journal::{ActionRecord, AskTopic, GrantRecord, OpenFilter, RunRecord};
+use crate::gateway::journal::{ActionRecord, AskTopic, GrantRecord, List, RunRecord};
 use crate::harness::boundary::About;
 use crate::harness::visible;
 
@@ -39,6 +39,7 @@ impl Lifecycle<'_> {
         };
         let grant = GrantRecord {
             id: action.id.clone(),
+            tenant: action.tenant.clone(),
             approver: by.person.clone(),
             requester: action.requester.clone(),
             scope: action.scope.clone(),
@@ -61,7 +62,9 @@ impl Lifecycle<'_> {
         }
         self.receipt("granted", &action, Details::by(&by.person.name, description))?;
         // Other actions that are pending now may be covered by the new grant too.
-        for listed in self.tx.open_actions(OpenFilter::Unsettled)? {
+        for listed in
+            self.tx.open_actions(List::Pending { scope: &grant.scope, tool: &grant.tool })?
+        {
             let mut other = self.current(&listed.id)?;
             let run = self.run(&other.run)?;
             if other.state == State::Pending && self.cover_by_grants(&run, &mut other)? {
@@ -74,8 +77,8 @@ impl Lifecycle<'_> {
     /// The grants that still count, in the order in which they end.
     pub(crate) fn grants(&mut self) -> Result<Vec<GrantRecord>, Error> {
         let mut standing = Vec::new();
-        for grant in self.tx.grants()? {
-            if self.still_counts(&grant)? {
+        for grant in self.tx.grants_of_all_tenants()? {
+            if self.turn_to(&grant.tenant) && self.still_counts(&grant)? {
                 standing.push(grant);
             }
         }
@@ -100,13 +103,20 @@ impl Lifecycle<'_> {
         action: &mut ActionRecord,
     ) -> Result<bool, Error> {
         let lineage = self.lineage(&run.name)?;
-        let mut grants = self.grants()?;
-        grants.retain(|grant| {
+        let mut similar = self.tx.grants()?;
+        similar.retain(|grant| {
             (&grant.requester, &grant.scope, &grant.project, &grant.tool)
                 == (&run.principal.name, &run.scope, &action.project, &action.tool)
                 && grant.approver.lacks(&action.approver_role).is_none()
                 && grant.run.as_ref().is_none_or(|name| lineage.iter().any(|run| run.name == *name))
         });
+        let mut grants = Vec::new();
+        for grant in similar {
+            if self.still_counts(&grant)? {
+                grants.push(grant);
+            }
+        }
+        grants.sort_by_key(|grant| grant.until);
         let covering =
             |topic| grants.iter().find(|g| g.topics.iter().any(|own| covers(own, topic)));
         let used: Option<Vec<_>> = action.topics.iter().map(covering).collect();

@@ -204,6 +204,10 @@ impl Services for Lifecycle<'_> {
         Lifecycle::current(self, id)
     }
 
+    fn orphans(&mut self) -> Result<Vec<ActionRecord>, Error> {
+        Lifecycle::orphans(self)
+    }
+
     fn has_succeeded(&mut self, family: &str, tool: &str) -> Result<bool, Error> {
         Ok(SUCCESSES.at(family, tool).get(self.tx)?.is_some())
     }

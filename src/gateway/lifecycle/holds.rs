@@ -2,16 +2,28 @@
 //! pending sibling under the barrier.
 
 use super::machine::{Details, Lifecycle};
-use crate::gateway::api::{Barrier, Cause, Error, Signed, State};
-use crate::gateway::journal::{ActionRecord, OpenFilter, RunRecord};
+use crate::gateway::api::{Barrier, Cause, Error, Signed, State, Stopped};
+use crate::gateway::journal::news::PAUSES;
+use crate::gateway::journal::tenants::pause_key;
+use crate::gateway::journal::{ActionRecord, List, RunRecord};
+
+/// The words around the id in the reason for a hold behind a pending action.
+const BEHIND: [&str; 2] = ["action ", " waits for a person first"];
+
+/// The id of the pending action that holds this call, if one does.
+pub(crate) fn blocker_of(held: &Stopped) -> Option<&str> {
+    held.reason().strip_prefix(BEHIND[0])?.strip_suffix(BEHIND[1])
+}
 
 impl Lifecycle<'_> {
-    /// Begins or ends the pause of all writes in the journal.
+    /// Begins or ends the pause of the tenant's writes. The owner's pause holds those of every tenant.
     pub(crate) fn pause(&mut self, paused: bool, by: &Signed) -> Result<(), Error> {
-        if self.tx.paused()?.is_some() == paused {
+        let key = pause_key((!self.is_owner).then(|| self.tx.tenant()));
+        if self.tx.pauses()?.contains_key(&key) == paused {
             return Ok(());
         }
-        self.tx.set_paused(paused.then_some(&by.person.name))?;
+        self.tx.put_pause(&key, paused.then_some(&by.person.name))?;
+        self.tx.wake(PAUSES);
         self.run_receipt(if paused { "paused" } else { "unpaused" }, "", Details::signed(by))
     }
 
@@ -21,7 +33,7 @@ impl Lifecycle<'_> {
     /// are cancelled, since their callers have been waiting just as long.
     pub(crate) fn withdraw(&mut self, family: &str, id: &str) -> Result<(), Error> {
         let given_up = self.current(id)?.state;
-        let mut open = self.tx.open_actions(OpenFilter::Family(family))?;
+        let mut open = self.tx.open_actions(List::Family(family))?;
         for joined in self.run(family)?.joined {
             open.extend(self.tx.action(&joined)?);
         }
@@ -33,6 +45,7 @@ impl Lifecycle<'_> {
             // A held action that a person has approved is kept, so that their answer is not lost.
             let has_own_approval = !action.asks.is_empty() && action.grants.is_empty();
             if action.state == State::Pending && is_withdrawn {
+                self.tx.wake(&action.id);
                 self.tx.put_action(&ActionRecord { withdrawn: true, ..action })?;
             } else if action.state == State::Held && is_cancelled && !has_own_approval {
                 let why = format!("{}, and the wait ran out", action.why.reason);
@@ -52,7 +65,7 @@ impl Lifecycle<'_> {
         self.hold(action, why).map(|()| true)
     }
 
-    /// A waiting caller asks again many times a second, so only a new reason gets a receipt.
+    /// A waiting caller asks again and again, so only a new reason gets a receipt.
     pub(super) fn hold(&mut self, action: &mut ActionRecord, why: Cause) -> Result<(), Error> {
         if action.state == State::Held && action.why == why {
             return Ok(());
@@ -67,8 +80,7 @@ impl Lifecycle<'_> {
         run: &RunRecord,
         action: &ActionRecord,
     ) -> Result<Option<Cause>, Error> {
-        let waits_for =
-            |other: &ActionRecord| format!("action {} waits for a person first", other.id).into();
+        let waits_for = |other: &ActionRecord| BEHIND.join(&other.id).into();
         if let Some(pending) = self.ancestors(action)?.iter().find(|a| a.state == State::Pending) {
             return Ok(Some(waits_for(pending)));
         }
@@ -82,19 +94,29 @@ impl Lifecycle<'_> {
         if top.barrier == Barrier::PerAction {
             return Ok(None);
         }
-        let pending = self.tx.open_actions(OpenFilter::PendingIn(&top.name))?;
-        for id in pending.iter().map(|other| &other.id).chain(&top.joined) {
-            // A pending action is about to be put to the host's own prompt, and must not wait for itself.
-            if *id == action.id {
-                continue;
+        // A pending action is about to be put to the host's own prompt, and must not wait for itself.
+        let mut after = String::new();
+        while let Some(id) = self.tx.next_listed(List::Blocking(&top.name), &after)? {
+            if id != action.id
+                && let Some(other) = self.if_blocking(&id)?
+            {
+                return Ok(Some(waits_for(&other)));
             }
-            // An action that this family joined long ago may have been archived since.
-            let Some(mut other) = self.tx.action(id)? else { continue };
-            self.refresh(&mut other)?;
-            if other.state == State::Pending && !other.withdrawn {
+            after = id;
+        }
+        for id in top.joined.iter().filter(|id| **id != action.id) {
+            if let Some(other) = self.if_blocking(id)? {
                 return Ok(Some(waits_for(&other)));
             }
         }
         Ok(None)
+    }
+
+    /// Brings an action up to date, and returns it if it raises a barrier.
+    fn if_blocking(&mut self, id: &str) -> Result<Option<ActionRecord>, Error> {
+        // An action that this family joined long ago may have been archived since.
+        let Some(mut action) = self.tx.action(id)? else { return Ok(None) };
+        self.refresh(&mut action)?;
+        Ok(Some(action).filter(|action| action.state == State::Pending && !action.withdrawn))
     }
 }

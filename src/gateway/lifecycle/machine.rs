@@ -13,8 +13,9 @@ pub(crate) struct Lifecycle<'a> {
     /// The hash of the policy, which each receipt carries.
     pub(super) policy: &'a str,
     pub(super) now: u64,
-    /// The end of the chain, once this step has written a receipt.
-    pub(super) chain_end: Option<ChainEnd>,
+    /// Whether the step may turn to any tenant. See `tenants.rs`.
+    pub(super) is_owner: bool,
+    pub(super) receipts_written: u64,
     /// Whether this step has created an action. Any further one is of the same batch.
     pub(super) has_created: bool,
 }
@@ -24,14 +25,6 @@ pub(crate) struct Lifecycle<'a> {
 /// An outer `Err` is a failure, and rolls the transaction back. An inner `Err` is a refusal. That is
 /// committed, so that its receipt is kept.
 pub(crate) type Refusable<T> = Result<Result<T, Error>, Error>;
-
-/// What the next receipt needs to know of the last one.
-#[derive(Default)]
-pub(super) struct ChainEnd {
-    pub seq: u64,
-    pub at: u64,
-    pub hash: String,
-}
 
 /// What a receipt says beside its event and its action.
 #[derive(Clone, Default)]
@@ -65,7 +58,8 @@ impl<'a> Details<'a> {
 
 impl<'a> Lifecycle<'a> {
     pub(crate) fn new(tx: &'a mut dyn Transaction, policy: &'a str) -> Self {
-        Self { now: tx.now(), tx, policy, chain_end: None, has_created: false }
+        tx.set_tenant("");
+        Self { now: tx.now(), tx, policy, is_owner: false, receipts_written: 0, has_created: false }
     }
 
     /// Changes an action's state, stores the action and writes the receipt. No other function
@@ -76,6 +70,9 @@ impl<'a> Lifecycle<'a> {
         state: State,
         mut details: Details,
     ) -> Result<(), Error> {
+        if may_be_awaited(action, state) {
+            self.tx.wake(&action.id);
+        }
         if !matches!(state, State::Claimed | State::Committing) {
             action.claim = None;
         }
@@ -114,7 +111,7 @@ impl<'a> Lifecycle<'a> {
     /// Reads an action as it is stored, which may be out of date.
     pub(super) fn stored(&mut self, id: &str) -> Result<ActionRecord, Error> {
         let missing = || Error::new(ErrorKind::NotFound, format!("there is no action {id}"));
-        self.tx.action(id)?.ok_or_else(missing)
+        self.reach(id)?.ok_or_else(missing)
     }
 
     /// Makes the changes that follow from the passing of time or from another action's end: an
@@ -136,20 +133,44 @@ impl<'a> Lifecycle<'a> {
         Ok(())
     }
 
+    /// Whether [`refresh`](Self::refresh) would change anything. This only reads.
+    pub(super) fn has_lapsed(&mut self, action: &ActionRecord) -> Result<bool, Error> {
+        if self.lapse(action)?.is_some() {
+            return Ok(true);
+        }
+        if action.state.is_before_commit() {
+            for ancestor in self.stored_ancestors(action)? {
+                if ancestor.state.ended_without_effect() || self.lapse(&ancestor)?.is_some() {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
+    }
+
     /// The part of [`refresh`](Self::refresh) that does not look at parent actions.
     fn refresh_alone(&mut self, action: &mut ActionRecord) -> Result<(), Error> {
+        // There can be two changes: an action whose claim was lost may also have expired.
+        while let Some((state, why)) = self.lapse(action)? {
+            self.enter(action, state, Details::why(why))?;
+        }
+        Ok(())
+    }
+
+    /// The state that the action must enter because its process, its time or its run has ended, and why.
+    fn lapse(&mut self, action: &ActionRecord) -> Result<Option<(State, Cause)>, Error> {
         refuse_unknown_guard_data(action)?;
         if let Some(claim) = &action.claim
             && !self.tx.is_alive(&claim.owner)?
         {
             let state = if action.state == State::Claimed { State::Ready } else { State::Unknown };
-            self.enter(action, state, Details::why("the process that ran it is gone"))?;
+            return Ok(Some((state, "the process that ran it is gone".into())));
         }
         if !action.state.is_before_commit() {
-            return Ok(());
+            return Ok(None);
         }
         let has_passed = |time: Option<u64>| time.is_some_and(|time| self.now >= time);
-        let end = match &action.claim {
+        Ok(match &action.claim {
             Some(claim) if has_passed(claim.deadline) => {
                 Some((State::TimedOut, "it timed out".into()))
             }
@@ -158,24 +179,25 @@ impl<'a> Lifecycle<'a> {
                 "it expired while it waited for an approval, or for that to be used".into(),
             )),
             _ => self.end_of_run(&action.run)?,
-        };
-        match end {
-            Some((state, why)) => self.enter(action, state, Details::why(why)),
-            None => Ok(()),
-        }
+        })
     }
 
     /// The action that this one is part of, that one's parent, and so on, each brought up to date.
     pub(super) fn ancestors(&mut self, action: &ActionRecord) -> Result<Vec<ActionRecord>, Error> {
+        let mut ancestors = self.stored_ancestors(action)?;
+        for ancestor in &mut ancestors {
+            self.refresh_alone(ancestor)?;
+        }
+        Ok(ancestors)
+    }
+
+    fn stored_ancestors(&mut self, action: &ActionRecord) -> Result<Vec<ActionRecord>, Error> {
         let mut ancestors: Vec<ActionRecord> = Vec::new();
         while let Some(id) = ancestors.last().unwrap_or(action).parent.clone() {
             if ancestors.iter().any(|ancestor| ancestor.id == id) {
                 return Err(Error::damaged(format!("action {id} is its own ancestor")));
             }
             ancestors.push(self.stored(&id)?);
-        }
-        for ancestor in &mut ancestors {
-            self.refresh_alone(ancestor)?;
         }
         Ok(ancestors)
     }
@@ -185,6 +207,17 @@ impl<'a> Lifecycle<'a> {
         let part = if action.edited { Part::Edit } else { Part::Call };
         let missing = || Error::damaged(format!("the arguments of action {} are gone", action.id));
         StoredCall::decode(&self.tx.payload(&action.id, part)?.ok_or_else(missing)?)
+    }
+}
+
+/// Whether some caller may be waiting for the action to enter the state `next`. A call that simply runs
+/// sends no news, because on Postgres the commits that send news take turns.
+fn may_be_awaited(action: &ActionRecord, next: State) -> bool {
+    match action.state {
+        State::Pending | State::Held | State::Unknown => true,
+        // The driver of a running tool watches for it to be stopped.
+        State::Claimed if next.ended_without_effect() => true,
+        _ => action.undelivered,
     }
 }
 

@@ -42,7 +42,7 @@ impl Lifecycle<'_> {
         }
         for (part, mut call) in calls {
             if mask_call(&mut call, &action.masks) {
-                self.tx.put_payload(&action.id, part, &call.encode()?)?;
+                self.tx.put_payload(&action.id, part, Some(&call.encode()?))?;
             }
         }
         Ok(())

@@ -6,9 +6,10 @@
 //! | File | Job |
 //! |---|---|
 //! | `machine.rs` | The one function that changes an action's state, and the changes that time makes |
+//! | `tenants.rs` | Which tenant a step acts in |
 //! | `runs.rs`, `limits.rs` | Opening, ending and limiting runs |
 //! | `evaluation.rs` | The rules' verdict on a call, which the driver hands in |
-//! | `submit.rs` | Finding a call's action, or creating it |
+//! | `submit.rs`, `turn_keys.rs` | Finding a call's action, or creating it |
 //! | `verdicts.rs`, `refusals.rs` | Applying a verdict; remembering rejections and counting refusals |
 //! | `observing.rs` | Recording an ask or a denial that is only observed |
 //! | `answers.rs`, `grants.rs`, `relay.rs` | What a person says |
@@ -48,8 +49,10 @@ mod runs;
 mod submit;
 mod supervision;
 mod tables;
+mod tenants;
 #[cfg(test)]
 mod tests;
+mod turn_keys;
 mod verdicts;
 
 pub(crate) use advance::{Admitted, Clearance, Next, Runner};
@@ -57,10 +60,11 @@ pub(crate) use answers::Snapshot;
 pub(crate) use evaluation::{Evaluation, HostCall, SharedSettings, Submission};
 pub(crate) use finish::ToolEnd;
 pub(crate) use grants::describe_grant;
+pub(crate) use holds::blocker_of;
 pub(crate) use machine::{Lifecycle, Refusable};
 pub(crate) use masked::mask_call;
 pub(crate) use receipts::MASK;
-pub(crate) use retention::ArchivedAction;
+pub(crate) use retention::{ActiveFamilies, ArchivedAction};
 #[cfg(feature = "agent")]
 pub(crate) use supervision::LoopData;
 pub(crate) use tables::ARCHIVED_HEAD;

@@ -32,7 +32,7 @@ impl Lifecycle<'_> {
 
     /// A number that grows with each receipt that this step writes.
     pub(crate) fn receipts_written(&self) -> u64 {
-        self.chain_end.as_ref().map_or(0, |end| end.seq)
+        self.receipts_written
     }
 
     /// Records that the person said yes at the host's own prompt.

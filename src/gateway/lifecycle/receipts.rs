@@ -1,11 +1,11 @@
-//! Writes the receipt of each step to the chain, with the action's secrets masked.
+//! Writes the receipt of each step, with the action's secrets masked.
 
-use super::machine::{ChainEnd, Details, Lifecycle};
+use super::machine::{Details, Lifecycle};
 use super::masked::mask_arguments;
 use super::noting::mask_note;
 use crate::gateway::api::{Error, digest, pointer};
-use crate::gateway::journal::receipt_row::{Body, Header, ReceiptRow, chained};
-use crate::gateway::journal::{ActionRecord, StoredCall, decode, encode};
+use crate::gateway::journal::receipt_row::{Body, Header};
+use crate::gateway::journal::{ActionRecord, StoredCall};
 use crate::support::masking::Secrets;
 use crate::toolkit::json;
 
@@ -97,31 +97,10 @@ impl Lifecycle<'_> {
         Ok(())
     }
 
-    fn append(&mut self, mut header: Header, mut body: Body) -> Result<(), Error> {
-        let last = match self.chain_end.take() {
-            Some(last) => last,
-            None => self.read_chain_end()?,
-        };
-        body.salt = self.tx.random()?;
-        // A body may hold 64 MiB of arguments, which the store copies again. So neither the original
-        // nor the spare room of its text is kept meanwhile.
-        let mut body = encode(&std::mem::take(&mut body))?;
-        body.shrink_to_fit();
-        header.seq = last.seq + 1;
-        // Times never go backwards along the chain, even if the clock does.
-        header.at = self.now.max(last.at);
-        header.policy = self.policy.into();
-        header.body = digest::sha256(&body);
-        let text = encode(&header)?;
-        let hash = chained(&last.hash, &text);
-        self.chain_end = Some(ChainEnd { seq: header.seq, at: header.at, hash: hash.clone() });
-        let Header { seq, run, .. } = header;
-        self.tx.append(ReceiptRow { seq, run, header: text, hash, body: Some(body) })
-    }
-
-    fn read_chain_end(&mut self) -> Result<ChainEnd, Error> {
-        let Some(row) = self.tx.last_receipt()? else { return Ok(ChainEnd::default()) };
-        Ok(ChainEnd { seq: row.seq, at: decode::<Header>(&row.header)?.at, hash: row.hash })
+    fn append(&mut self, header: Header, body: Body) -> Result<(), Error> {
+        self.receipts_written += 1;
+        let (tenant, policy) = (self.tx.tenant().into(), self.policy.into());
+        self.tx.append(Header { tenant, policy, ..header }, body)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use super::evaluation::{Evaluation, Submission};
 use super::machine::Lifecycle;
+use super::submit::Siblings;
 use crate::gateway::api::{Error, Key, Stopped};
 use crate::gateway::journal::KeyKind;
 
@@ -16,7 +17,9 @@ impl Lifecycle<'_> {
     ) -> Result<Result<String, Stopped>, Error> {
         let run = self.run(run)?;
         match submission.key {
-            Key::Business(_) => self.place_by_key(&run, submission, parent, &[]),
+            Key::Business(_) => {
+                self.place_by_key(&run, submission, parent, &mut Siblings::default())
+            }
             _ => self.create(&run, (KeyKind::Turn, String::new()), parent, submission).map(Ok),
         }
     }

@@ -1,21 +1,25 @@
 //! The single transactions of erasing a run and of archiving what is old. Both jobs work a page at a
-//! time, so that they never hold the write lock for long. `audit/` calls these steps in order.
+//! time, so that they never hold a lock for long. `audit/` calls these steps in order.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 
 use super::machine::{Details, Lifecycle, Refusable};
 use super::tables::{self, ARCHIVED_HEAD, TURN_KEYS};
 use crate::gateway::api::{Cause, Error, ErrorKind, Signed, State, Stopped, StoppedKind};
-use crate::gateway::journal::receipt_row::{ARCHIVED, ERASED};
+use crate::gateway::journal::receipt_row::{ARCHIVED, ERASED, Header};
 use crate::gateway::journal::tables::Text;
+use crate::gateway::journal::tenants::qualified;
 use crate::gateway::journal::{
-    ActionRecord, Approval, KeyKind, OpenFilter, Part, RunRecord, StoredCall,
+    ActionRecord, Approval, KeyKind, List, Part, RunRecord, StoredCall, Whose, decode,
 };
 
 /// How many receipts or actions one step handles.
 const PAGE: usize = 256;
+
+/// The families that have receipts too new to be archived, by their qualified names.
+pub(crate) type ActiveFamilies = HashSet<String>;
 
 /// An action with all that belongs to it, as an archive stores it.
 #[derive(Deserialize, Serialize)]
@@ -30,18 +34,14 @@ pub(crate) struct ArchivedAction {
 
 impl Lifecycle<'_> {
     /// The first step of an erase. It ends each run of the family, removes what the tables hold about
-    /// it, and writes an `erased` receipt for it. Returns each run's name with that receipt's number.
-    pub(crate) fn begin_erasing(
-        &mut self,
-        name: &str,
-        by: &Signed,
-    ) -> Refusable<Vec<(String, u64)>> {
+    /// it, and writes an `erased` receipt for it. Returns the runs' names.
+    pub(crate) fn begin_erasing(&mut self, name: &str, by: &Signed) -> Refusable<Vec<String>> {
         let refuse = |why: String| Ok(Err(Error::new(ErrorKind::Refused, why)));
         let top = self.run(name)?;
         if top.family != name {
             return refuse(format!("it is part of the run {}; erase that", top.family));
         }
-        for listed in self.tx.open_actions(OpenFilter::Family(name))? {
+        for listed in self.tx.open_actions(List::Family(name))? {
             let ActionRecord { id, state, .. } = self.current(&listed.id)?;
             if state.is_before_commit() || state.is_in_doubt() {
                 return refuse(format!(
@@ -55,7 +55,7 @@ impl Lifecycle<'_> {
                 table.erase_run(self.tx, &run.name)?;
             }
             self.run_receipt(ERASED, &run.name, Details::signed(by))?;
-            erased.push((run.name.clone(), self.tx.last_receipt()?.map_or(0, |row| row.seq)));
+            erased.push(run.name.clone());
             self.tx.put_run(&RunRecord {
                 halted: Some(Cause::new(ERASED, "the run was erased")),
                 ..run
@@ -64,38 +64,60 @@ impl Lifecycle<'_> {
         Ok(Ok(erased))
     }
 
-    /// Erases the bodies of one page of a run's receipts, between the numbers `after` and `until`.
-    /// Returns the `after` for the next page, or `None` at the end.
+    /// Reads one page of a run's receipts. Returns the `after` for the next page, and the number of the
+    /// page's last `erased` receipt.
+    pub(crate) fn find_erasure(
+        &mut self,
+        run: &str,
+        after: u64,
+    ) -> Result<(Option<u64>, Option<u64>), Error> {
+        let page = self.tx.receipts(Whose::Run(run), after, PAGE)?;
+        let mut erasure = None;
+        for row in &page {
+            erasure =
+                (decode::<Header>(&row.header)?.event == ERASED).then_some(row.seq).or(erasure);
+        }
+        Ok((page.last().map(|row| row.seq), erasure))
+    }
+
+    /// See [`Transaction::erase_receipts`](crate::gateway::journal::Transaction::erase_receipts).
     pub(crate) fn erase_receipts(
         &mut self,
         run: &str,
         after: u64,
         until: u64,
     ) -> Result<Option<u64>, Error> {
-        let mut page = self.tx.receipts(Some(run), after, PAGE)?;
-        page.retain(|row| row.seq < until);
-        page.iter().try_for_each(|row| self.tx.erase_body(row.seq))?;
-        Ok(page.last().map(|row| row.seq))
+        self.tx.erase_receipts(run, after, until)
     }
 
-    /// Erases the family's actions in one page of all actions. Every action is read, because finished
-    /// ones are not indexed by family. Returns the `after` for the next page, and how many it erased.
-    pub(crate) fn erase_actions(
+    /// Reads one page of all actions, because finished ones are not indexed by family. Returns the
+    /// `after` for the next page, and the ids of the family's actions.
+    pub(crate) fn actions_of(
         &mut self,
         family: &str,
         after: &str,
-    ) -> Result<(Option<String>, u64), Error> {
-        let page = self.tx.actions_after(after, PAGE)?;
-        let mut erased = 0;
-        for action in page.iter().filter(|action| action.family == family) {
+    ) -> Result<(Option<String>, Vec<String>), Error> {
+        let (mut page, mut own) = (self.tx.ids_after(after, PAGE)?, Vec::new());
+        self.tx.expect_actions(&page);
+        for id in &page {
+            own.extend(self.tx.action(id)?.filter(|it| it.family == family).map(|it| it.id));
+        }
+        Ok((page.pop(), own))
+    }
+
+    pub(crate) fn erase_actions(&mut self, ids: &[String]) -> Result<(), Error> {
+        self.tx.expect_actions(ids);
+        for id in ids {
+            let Some(action) = self.tx.action(id)? else { continue };
             let blank = StoredCall {
                 tool: action.tool.clone(),
                 cwd: None,
                 links: Vec::new(),
                 args: "{}".into(),
             };
-            self.tx.drop_payloads(&action.id)?;
-            self.tx.put_payload(&action.id, Part::Call, &blank.encode()?)?;
+            self.tx.put_payload(id, Part::Call, Some(&blank.encode()?))?;
+            self.tx.put_payload(id, Part::Edit, None)?;
+            self.tx.put_payload(id, Part::Result, None)?;
             let why = Cause::new(&action.why.rule, "its details were erased");
             self.tx.put_action(&ActionRecord {
                 why,
@@ -107,60 +129,58 @@ impl Lifecycle<'_> {
                 // If a caller is still owed the result, its repeat of the call must go on finding this
                 // action. Otherwise the effect would happen again.
                 undelivered: action.undelivered && !action.came_to_nothing(),
-                ..action.clone()
+                ..action
             })?;
-            erased += 1;
         }
-        Ok((page.last().map(|action| action.id.clone()), erased))
+        Ok(())
     }
 
-    /// Reads one page of all actions. Returns the `after` for the next page, and those actions that can
-    /// be archived together with the receipts up to `until`.
+    /// Reads one page of the receipts that follow `after`. Returns the `after` for the next page, and the
+    /// families that those receipts are about.
+    pub(crate) fn active_families(
+        &mut self,
+        after: u64,
+    ) -> Result<(Option<u64>, ActiveFamilies), Error> {
+        let page = self.tx.receipts(Whose::AllTenants, after, 4 * PAGE)?;
+        let mut families = ActiveFamilies::new();
+        for row in &page {
+            let Header { tenant, run, .. } = decode(&row.header)?;
+            let run = self.tx.run_under(&qualified(&tenant, &run))?;
+            families.extend(run.map(|run| qualified(&tenant, &run.family)));
+        }
+        Ok((page.last().map(|row| row.seq), families))
+    }
+
+    /// Reads one page of all actions. Returns the `after` for the next page, and those that can be archived.
     pub(crate) fn idle_actions(
         &mut self,
         after: &str,
-        until: u64,
+        active: &ActiveFamilies,
     ) -> Result<(Option<String>, Vec<ArchivedAction>), Error> {
-        let page = self.tx.actions_after(after, PAGE)?;
-        let mut idle = Vec::new();
-        let last = page.last().map(|action| action.id.clone());
-        let mut families = HashMap::new();
-        for record in page {
-            if self.is_idle(&record, until, &mut families)? {
-                let [call, edit, result] = [Part::Call, Part::Edit, Part::Result]
-                    .map(|part| self.tx.payload(&record.id, part));
-                let (state, approval) = (record.state, self.tx.approval(&record.id)?);
-                idle.push(ArchivedAction {
-                    record,
-                    state,
-                    call: call?,
-                    edit: edit?,
-                    result: result?,
-                    approval,
-                });
-            }
+        let (mut page, mut idle) = (self.tx.ids_after(after, PAGE)?, Vec::new());
+        self.tx.expect_actions(&page);
+        for id in &page {
+            let Some(record) = self.if_idle(id, active)? else { continue };
+            let [call, edit, result] = Part::ALL.map(|part| self.tx.payload(id, part));
+            let (state, approval) = (record.state, self.tx.approval(id)?);
+            let (call, edit, result) = (call?, edit?, result?);
+            idle.push(ArchivedAction { record, state, call, edit, result, approval });
         }
-        Ok((last, idle))
+        Ok((page.pop(), idle))
     }
 
-    /// Whether an action can be archived: its family has no open action and no receipt after `until`. An
-    /// action under a business key never can, because the key must go on preventing a second effect.
-    /// `families` caches the answer for each family.
-    fn is_idle(
+    /// The action, if it can be archived: its family is not active, and has no open action. An action
+    /// under a business key never can, because the key must go on preventing a second effect.
+    fn if_idle(
         &mut self,
-        action: &ActionRecord,
-        until: u64,
-        families: &mut HashMap<String, bool>,
-    ) -> Result<bool, Error> {
-        let family = &action.family;
-        if !families.contains_key(family) {
-            let mut is_idle = self.tx.open_actions(OpenFilter::Family(family))?.is_empty();
-            for run in self.runs_of_family(family)? {
-                is_idle = is_idle && self.tx.receipts(Some(&run.name), until, 1)?.is_empty();
-            }
-            families.insert(family.clone(), is_idle);
-        }
-        Ok(action.key_kind != KeyKind::Business && families.get(family) == Some(&true))
+        id: &str,
+        active: &ActiveFamilies,
+    ) -> Result<Option<ActionRecord>, Error> {
+        let Some(action) = self.reach(id)? else { return Ok(None) };
+        let is_idle = action.key_kind != KeyKind::Business
+            && !active.contains(&qualified(&action.tenant, &action.family))
+            && self.tx.next_listed(List::Family(&action.family), "")?.is_none();
+        Ok(is_idle.then_some(action))
     }
 
     fn runs_of_family(&mut self, top: &str) -> Result<Vec<RunRecord>, Error> {
@@ -196,7 +216,7 @@ impl Lifecycle<'_> {
     ) -> Refusable<()> {
         let start = ARCHIVED_HEAD.at("");
         if start.get(self.tx)?.as_ref().map(|Text(head)| head.as_str()) != old_start {
-            let why = "another archive was made meanwhile; discard this one";
+            let why = "another archive was made meanwhile; try again";
             return Ok(Err(Error::new(ErrorKind::Refused, why)));
         }
         start.set(self.tx, &Text(new_start.into()))?;
@@ -205,14 +225,15 @@ impl Lifecycle<'_> {
     }
 
     /// Removes actions that are now in an archive. One whose run has become active again stays.
-    pub(crate) fn drop_actions(&mut self, ids: &[String], until: u64) -> Result<(), Error> {
-        let mut families = HashMap::new();
+    pub(crate) fn drop_actions(
+        &mut self,
+        ids: &[String],
+        active: &ActiveFamilies,
+    ) -> Result<(), Error> {
+        self.tx.expect_actions(ids);
         for id in ids {
-            let Some(action) = self.tx.action(id)? else { continue };
-            if !self.is_idle(&action, until, &mut families)? {
-                continue;
-            }
-            if TURN_KEYS.at(&action.key).get(self.tx)?.is_some() {
+            let Some(action) = self.if_idle(id, active)? else { continue };
+            if self.under_turn_key(&action.key)?.is_some() {
                 // A resumed run would no longer find this action, and would repeat its effect. So the run
                 // is ended.
                 let mut top = self.run(&action.family)?;
@@ -222,7 +243,6 @@ impl Lifecycle<'_> {
                 TURN_KEYS.at(&action.key).remove(self.tx)?;
             }
             self.tell_guards_of_archive(&action)?;
-            self.tx.drop_payloads(id)?;
             self.tx.drop_action(id)?;
         }
         Ok(())

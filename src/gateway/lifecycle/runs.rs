@@ -6,8 +6,9 @@ use super::machine::{Details, Lifecycle, Refusable};
 use crate::gateway::api::{
     Cause, Error, ErrorKind, Principal, RunOptions, Signed, State, Usage, millis,
 };
+use crate::gateway::journal::news::family_topic;
 use crate::gateway::journal::notes::Note;
-use crate::gateway::journal::{ActionRecord, OpenFilter, RunRecord};
+use crate::gateway::journal::{ActionRecord, List, RunRecord};
 
 /// The most runs that a lineage may have.
 const MAX_DEPTH: usize = 32;
@@ -32,6 +33,7 @@ impl Lifecycle<'_> {
         let opened = earlier.as_ref().map_or(self.now, |earlier| earlier.opened);
         let run = RunRecord {
             name: name.clone(),
+            tenant: self.tx.tenant().into(),
             nonce: self.tx.random()?,
             scope: above.first().map_or(&options.scope, |parent| &parent.scope).clone(),
             principal: principal.clone(),
@@ -109,10 +111,11 @@ impl Lifecycle<'_> {
         let mut run = self.run(name)?;
         if !std::mem::replace(&mut run.cancelled, true) {
             self.tx.put_run(&run)?;
+            self.tx.wake(&family_topic(&run.tenant, &run.family));
             self.run_receipt("run_cancelled", name, Details::signed(by))?;
         }
         let mut too_late = Vec::new();
-        for listed in self.tx.open_actions(OpenFilter::Family(&run.family))? {
+        for listed in self.tx.open_actions(List::Family(&run.family))? {
             let action = self.current(&listed.id)?;
             if action.state.is_in_doubt()
                 && self.lineage(&action.run)?.iter().any(|r| r.name == name)
@@ -130,6 +133,7 @@ impl Lifecycle<'_> {
         }
         let run = RunRecord { halted: Some(why.clone()), ..self.run(name)? };
         self.tx.put_run(&run)?;
+        self.tx.wake(&family_topic(&run.tenant, &run.family));
         self.run_receipt("run_stopped", name, Details::why(why))
     }
 

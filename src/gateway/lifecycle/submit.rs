@@ -1,18 +1,45 @@
 //! Finds the action for a call: the one under its key, an equal one that is still open, or a new one.
 
+use std::collections::HashSet;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use super::answers::ID_DIGITS;
 use super::evaluation::{Evaluation, Submission};
 use super::machine::{Details, Lifecycle, stopped};
-use super::tables::{BUSINESS_KEYS, TURN_KEYS};
-use crate::gateway::api::{Error, Key, State, Stopped, StoppedKind, Usage};
+use super::tables::BUSINESS_KEYS;
+use crate::gateway::api::{Error, Key, State, Stopped, StoppedKind, Usage, digest};
 use crate::gateway::journal::notes::{Note, Sent};
 use crate::gateway::journal::tables::Text;
-use crate::gateway::journal::{ActionRecord, KeyKind, OpenFilter, Part, RunRecord};
+use crate::gateway::journal::{ActionRecord, KeyKind, List, Part, RunRecord};
 
 /// The id of a call's action, or why the call was refused without getting one.
 type Placed = Result<String, Stopped>;
 
 /// The id and the state of a submitted call's action, or why the call has none.
 type Submitted = Result<(String, State), Stopped>;
+
+/// Counts the actions that this process has created, for [`ActionRecord::serial`].
+static SERIAL: AtomicU32 = AtomicU32::new(0);
+
+/// What is known from the earlier calls of a batch.
+#[derive(Default)]
+pub(super) struct Siblings {
+    /// Their actions. Two equal calls in one turn are two actions, so a call joins none of these.
+    actions: HashSet<String>,
+    /// The searches for an equal action that found none. A batch of many equal calls does not repeat them.
+    fruitless: HashSet<(String, Reach)>,
+}
+
+/// Which equal open actions a call may be a repeat of.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Reach {
+    /// Those whose effect is in doubt, and those whose end its own family is owed.
+    Family,
+    /// Also those whose end another family is owed.
+    Awaited,
+    /// Also all others, except running reads.
+    Open,
+}
 
 impl Lifecycle<'_> {
     /// Registers all calls of a batch in one transaction. So if one needs approval, the barrier is
@@ -23,7 +50,7 @@ impl Lifecycle<'_> {
         batch: &[Submission],
     ) -> Result<Vec<Submitted>, Error> {
         let run = self.run(run)?;
-        let mut placed: Vec<Placed> = Vec::new();
+        let (mut placed, mut siblings) = (Vec::<Placed>::new(), Siblings::default());
         for submission in batch {
             let parent = match submission.parent.and_then(|position| placed.get(position)) {
                 Some(Ok(parent)) => Some(parent.clone()),
@@ -33,8 +60,9 @@ impl Lifecycle<'_> {
                 }
                 None => run.parent_action.clone(),
             };
-            let siblings: Vec<_> = placed.iter().flatten().map(String::as_str).collect();
-            placed.push(self.place(&run, submission, parent, &siblings)?);
+            let action = self.place(&run, submission, parent, &mut siblings)?;
+            siblings.actions.extend(action.clone());
+            placed.push(action);
         }
         let mut submitted = Vec::new();
         for action in placed {
@@ -60,14 +88,13 @@ impl Lifecycle<'_> {
         Ok(action.state)
     }
 
-    /// Finds or creates the action for one call. `siblings` are the actions of the earlier calls in
-    /// its batch: two equal calls in one turn are two actions, so it joins none of those.
+    /// Finds or creates the action for one call.
     pub(super) fn place(
         &mut self,
         run: &RunRecord,
         submission: &Submission,
         parent: Option<String>,
-        siblings: &[&str],
+        siblings: &mut Siblings,
     ) -> Result<Placed, Error> {
         if let Some(refusal) = self.refuse_if_erased(run)? {
             return Ok(Err(refusal));
@@ -78,8 +105,8 @@ impl Lifecycle<'_> {
         // A call with a business key is filed under its step as well. An action that ends without
         // effect frees its business key, but a resumed run must still find that action, and not
         // make a new one.
-        let under_step = TURN_KEYS.at(&format!("{}-{step}", run.nonce));
-        if let Some(Text(id)) = under_step.get(self.tx)? {
+        let under_step = format!("{}-{step}", run.nonce);
+        if let Some(id) = self.under_turn_key(&under_step)? {
             let evaluation = &submission.evaluation;
             return match self.action_under_key(&id)? {
                 Ok(action) if action.content_hash == evaluation.content_hash => {
@@ -91,7 +118,7 @@ impl Lifecycle<'_> {
         }
         let placed = self.place_by_key(run, submission, parent, siblings)?;
         if let Ok(id) = &placed {
-            under_step.set(self.tx, &Text(id.clone()))?;
+            self.file_under_turn_key(&under_step, id)?;
         }
         Ok(placed)
     }
@@ -101,7 +128,7 @@ impl Lifecycle<'_> {
         run: &RunRecord,
         submission: &Submission,
         parent: Option<String>,
-        siblings: &[&str],
+        siblings: &mut Siblings,
     ) -> Result<Placed, Error> {
         let Submission { key, evaluation, .. } = submission;
         let (kind, text) = match key {
@@ -110,18 +137,21 @@ impl Lifecycle<'_> {
             }
             Key::Step(step) => (KeyKind::Turn, format!("{}-{step}", run.nonce)),
             Key::Unnumbered => (KeyKind::Turn, self.tx.random()?),
-            Key::Business(name) => (KeyKind::Business, name.clone()),
+            Key::Business(name) if run.tenant.is_empty() => (KeyKind::Business, name.clone()),
+            // Tools pass the key on to other services, which must not take two tenants' calls for one.
+            Key::Business(name) => {
+                let tenant_and_name = [run.tenant.as_str().into(), name.as_str().into()];
+                (KeyKind::Business, digest::of_list(&tenant_and_name, "null"))
+            }
             Key::Minted => (KeyKind::Minted, self.tx.random()?),
         };
-        // Nobody can send a random key again, so those are not stored for lookup.
-        let under_key = match key {
-            Key::Turn(..) | Key::Step(_) => Some(TURN_KEYS.at(&text)),
-            Key::Business(_) => Some(BUSINESS_KEYS.at(&text)),
+        // Nobody can send a random key again, so those are not looked up.
+        let earlier = match key {
+            Key::Turn(..) | Key::Step(_) => self.under_turn_key(&text)?,
+            Key::Business(_) => BUSINESS_KEYS.at(&text).get(self.tx)?.map(|Text(id)| id),
             Key::Unnumbered | Key::Minted => None,
         };
-        if let Some(slot) = &under_key
-            && let Some(Text(id)) = slot.get(self.tx)?
-        {
+        if let Some(id) = earlier {
             let action = match self.action_under_key(&id)? {
                 Ok(action) => action,
                 Err(archived) => return Ok(Err(archived)),
@@ -142,10 +172,14 @@ impl Lifecycle<'_> {
         }
         let placed = match self.equal_open_action(run, key, evaluation, siblings)? {
             Some(action) => self.join(run, action, evaluation)?,
-            None => Ok(self.create(run, (kind, text), parent, submission)?),
+            None => Ok(self.create(run, (kind, text.clone()), parent, submission)?),
         };
-        if let (Ok(id), Some(slot)) = (&placed, under_key) {
-            slot.set(self.tx, &Text(id.clone()))?;
+        match (&placed, key) {
+            (Ok(id), Key::Turn(..) | Key::Step(_)) => self.file_under_turn_key(&text, id)?,
+            (Ok(id), Key::Business(_)) => {
+                BUSINESS_KEYS.at(&text).set(self.tx, &Text(id.clone()))?
+            }
+            _ => {}
         }
         Ok(placed)
     }
@@ -166,27 +200,43 @@ impl Lifecycle<'_> {
         run: &RunRecord,
         key: &Key,
         evaluation: &Evaluation,
-        siblings: &[&str],
+        siblings: &mut Siblings,
     ) -> Result<Option<ActionRecord>, Error> {
-        if let Key::Business(_) = key {
+        let digest = &evaluation.digest;
+        let reach = match key {
+            Key::Business(_) => return Ok(None),
+            Key::Turn(..) | Key::Step(_) => Reach::Family,
+            Key::Unnumbered => Reach::Awaited,
+            Key::Minted => Reach::Open,
+        };
+        if siblings.fruitless.contains(&(digest.clone(), reach)) {
             return Ok(None);
         }
-        for listed in self.tx.open_actions(OpenFilter::Digest(&evaluation.digest))? {
+        let candidates = match reach {
+            // Other runs' equal calls that simply wait or run are not read, so they hold nobody up.
+            Reach::Family => {
+                let mut equal =
+                    self.tx.open_actions(List::EqualIn { family: &run.family, digest })?;
+                equal.extend(self.tx.open_actions(List::Unsettled(digest))?);
+                equal.extend(self.orphans()?.into_iter().filter(|it| it.digest == *digest));
+                equal
+            }
+            Reach::Awaited | Reach::Open => self.tx.open_actions(List::Equal(digest))?,
+        };
+        for listed in candidates.iter().filter(|listed| !siblings.actions.contains(&listed.id)) {
             let action = self.current(&listed.id)?;
-            let is_awaited = action.undelivered
-                && (action.family == run.family || matches!(key, Key::Unnumbered));
+            let is_awaited =
+                action.undelivered && (action.family == run.family || reach == Reach::Awaited);
             // The second case is an action that was found absent, and has not run again yet.
             let is_unsettled = action.state == State::Unknown
                 || action.state.is_unclaimed() && action.dispatched.is_some();
             let is_running_read = action.reads && action.state == State::Claimed;
-            let is_open_to_minted =
-                matches!(key, Key::Minted) && action.is_open() && !is_running_read;
-            if (is_awaited || is_unsettled || is_open_to_minted)
-                && !siblings.contains(&action.id.as_str())
-            {
+            let is_open = reach == Reach::Open && action.is_open() && !is_running_read;
+            if is_awaited || is_unsettled || is_open {
                 return Ok(Some(action));
             }
         }
+        siblings.fruitless.insert((digest.clone(), reach));
         Ok(None)
     }
 
@@ -264,10 +314,14 @@ impl Lifecycle<'_> {
         parent: Option<String>,
         Submission { evaluation, sent, .. }: &Submission,
     ) -> Result<String, Error> {
-        let mut id = self.tx.random()?;
-        id.truncate(16);
+        let is_turn_key = key_kind == KeyKind::Turn && key.starts_with(&format!("{}-", run.nonce));
+        let id = match is_turn_key.then(|| self.id_for_turn_key(&key)).transpose()?.flatten() {
+            Some(id) => id,
+            None => self.tx.random()?.chars().take(ID_DIGITS).collect(),
+        };
         let mut action = ActionRecord {
             id,
+            tenant: run.tenant.clone(),
             state: State::Ready,
             key,
             key_kind,
@@ -289,10 +343,12 @@ impl Lifecycle<'_> {
             project: evaluation.settings.project.clone(),
             malformed: evaluation.malformed,
             submitted: self.now,
+            serial: Some(SERIAL.fetch_add(1, Relaxed)),
             expire_after: evaluation.settings.expire_after,
             ..ActionRecord::default()
         };
-        self.tx.put_payload(&action.id, Part::Call, &evaluation.stored.encode()?)?;
+        self.tx.put_action(&action)?;
+        self.tx.put_payload(&action.id, Part::Call, Some(&evaluation.stored.encode()?))?;
         let continues_batch = std::mem::replace(&mut self.has_created, true);
         let sent = Sent { parent: action.parent.clone(), continues_batch, ..sent.clone() };
         let details = Details {

@@ -82,6 +82,7 @@ impl Lifecycle<'_> {
             has_step_limit: run.limits.steps.is_some(),
             setup: supervised.map(|supervised| supervised.setup).unwrap_or_default(),
             run: run.name,
+            tenant: run.tenant,
             principal: run.principal,
             scope: run.scope,
             used: run.used,
@@ -94,7 +95,10 @@ impl Lifecycle<'_> {
     /// dropped from the index here.
     pub(crate) fn unfinished(&mut self) -> Result<Vec<Status>, Error> {
         let mut found = Vec::new();
-        for name in UNFINISHED.runs(self.tx)? {
+        for (tenant, name) in UNFINISHED.runs(self.tx)? {
+            if !self.turn_to(&tenant) {
+                continue;
+            }
             let status = self.status(&name)?;
             match status.progress {
                 Progress::Stopped { .. } => UNFINISHED.of(&name).remove(self.tx)?,

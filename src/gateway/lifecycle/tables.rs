@@ -17,13 +17,13 @@ macro_rules! tables {
 }
 
 tables! {
-    /// The id of the action under each key that is made of a run and a turn or a step.
+    /// The id of the action under a key that is made of a run and a turn or a step. See `turn_keys.rs`.
     pub(super) const TURN_KEYS: SharedMap<Text> = SharedMap::new("turn keys");
     /// The id of the action under each business key.
     pub(super) const BUSINESS_KEYS: SharedMap<Text> = SharedMap::new("business keys");
     /// The ids of the errored actions that keep a business key, and that no person has resolved yet.
     /// The values are empty.
-    pub(super) const KEYED_ERRORS: SharedMap<Text> = SharedMap::new("keyed errors");
+    pub(super) const KEYED_ERRORS: SharedMap<Text> = SharedMap::for_all_tenants("keyed errors");
     /// The id of each action that an approver has edited, by the digest of the edit.
     pub(super) const EDITS: SharedMap<Text> = SharedMap::new("edits");
     /// Each rejection, by the call's content hash. The section is `in FAMILY` or `under KEY`. An
@@ -36,11 +36,11 @@ tables! {
     /// The calls that a hook has let through, and that may reach the proxy next.
     pub(super) const HOOK_CALLS: SharedMap<HookCall> = SharedMap::new("relayed calls");
     /// Each setting under which a gateway has opened a run, by its id.
-    pub(crate) const SETTINGS: SharedMap<Setting> = SharedMap::new("settings");
+    pub(crate) const SETTINGS: SharedMap<Setting> = SharedMap::for_all_tenants("settings");
     /// The text of each of those policies, by its hash.
-    pub(crate) const POLICY_TEXTS: SharedMap<Text> = SharedMap::new("policy texts");
+    pub(crate) const POLICY_TEXTS: SharedMap<Text> = SharedMap::for_all_tenants("policy texts");
     /// Under the empty key, the head at which the latest archive ends.
-    pub(crate) const ARCHIVED_HEAD: SharedMap<Text> = SharedMap::new("archived");
+    pub(crate) const ARCHIVED_HEAD: SharedMap<Text> = SharedMap::for_all_tenants("archived");
 
     /// The state of each run that a supervised loop has begun.
     pub(super) const SUPERVISED: RunValue<Supervised> = RunValue::new("supervised runs");

@@ -8,7 +8,7 @@ use crate::gateway::audit::Head;
 use crate::gateway::journal::notes::{Gap, Note, Setting};
 use crate::gateway::journal::receipt_row::{Body, Header, ReceiptRow};
 use crate::gateway::journal::tables::Text;
-use crate::gateway::journal::{Durability, Journal, Part, StoredCall, Transaction, decode};
+use crate::gateway::journal::{Durability, Journal, Part, StoredCall, Transaction, Whose, decode};
 use crate::gateway::lifecycle::{POLICY_TEXTS, SETTINGS};
 
 /// The most receipts that are read in one transaction.
@@ -50,7 +50,7 @@ impl Recording {
     /// Give this a [read-only](Journal::read_only) journal, so that no writer has to wait for it.
     pub fn open(journal: Journal) -> Result<Self, Error> {
         let read = journal.transact(Durability::Unsynced, |tx| {
-            let end = tx.last_receipt()?.map_or(0, |row| row.seq);
+            let end = tx.chain_length()?;
             Ok(((Head::first(tx)?.receipts(), end), SETTINGS.all(tx)?))
         });
         let (span, settings) = read.wait()?;
@@ -106,7 +106,7 @@ impl Recording {
     /// Whether an action's tool was ever started, or its call handed to a host.
     pub(super) fn has_run(&self, id: &str) -> Result<bool, Error> {
         let id = id.to_owned();
-        let action = self.read(move |tx| tx.action(&id)).wait()?;
+        let action = self.read(move |tx| tx.action_of_any_tenant(&id)).wait()?;
         Ok(action.is_some_and(|it| !it.state.is_unclaimed() && !it.state.ended_without_effect()))
     }
 
@@ -118,7 +118,10 @@ impl Recording {
     /// Whether the person said yes at the host's prompt. That is only learned after the action's end.
     pub(super) fn was_accepted(&self, id: &str) -> Result<bool, Error> {
         let id = id.to_owned();
-        Ok(self.read(move |tx| tx.action(&id)).wait()?.is_some_and(|action| action.accepted))
+        Ok(self
+            .read(move |tx| tx.action_of_any_tenant(&id))
+            .wait()?
+            .is_some_and(|action| action.accepted))
     }
 
     /// Starts to read a page. The page that was `played` is dropped on the journal's thread too,
@@ -127,7 +130,7 @@ impl Recording {
         let played = Cell::new(played);
         self.read(move |tx| {
             drop(played.take());
-            tx.receipts(None, after, PAGE)?.iter().map(|row| event(tx, row)).collect()
+            tx.receipts(Whose::AllTenants, after, PAGE)?.iter().map(|row| event(tx, row)).collect()
         })
     }
 

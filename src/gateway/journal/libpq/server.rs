@@ -4,10 +4,11 @@ use std::error::Error as _;
 use std::net::IpAddr;
 use std::path::Path;
 
-use futures::FutureExt;
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, ready};
+use futures::{FutureExt, TryStreamExt, stream};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_postgres::config::{LoadBalanceHosts, SslMode, TargetSessionAttrs};
-use tokio_postgres::{Client, Config, NoTls};
+use tokio_postgres::{AsyncMessage, Client, Config, Connection, NoTls};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::keys::{Handling, KEYS};
@@ -54,14 +55,18 @@ impl Server {
     }
 
     /// Connects to the first host that accepts. If none does, the error is the last one's.
-    pub async fn connect(&self) -> Result<Connected, ConnectError> {
+    /// `hear` is called with the text of each notification.
+    pub async fn connect(
+        &self,
+        hear: impl Fn(&str) + Clone + Send + 'static,
+    ) -> Result<Connected, ConnectError> {
         let mut hosts = Vec::from_iter(&self.hosts);
         if self.config.get_load_balance_hosts() == LoadBalanceHosts::Random {
             hosts.sort_by_cached_key(|_| getrandom::u32().unwrap_or_default());
         }
         let mut failure = ConnectError::Explained("it has no host".into());
         for host in hosts {
-            match self.connect_to(host).await {
+            match self.connect_to(host, hear.clone()).await {
                 Ok(connected) => return Ok(connected),
                 Err(error) => failure = error,
             }
@@ -69,7 +74,11 @@ impl Server {
         Err(failure)
     }
 
-    async fn connect_to(&self, host: &Host) -> Result<Connected, ConnectError> {
+    async fn connect_to(
+        &self,
+        host: &Host,
+        hear: impl Fn(&str) + Send + 'static,
+    ) -> Result<Connected, ConnectError> {
         let mut config = self.config.clone();
         config.host(&host.name).port(host.port).ssl_mode(self.ssl_mode(host));
         if let Some(address) = host.address {
@@ -80,11 +89,11 @@ impl Server {
             config.password(password);
         }
         let connected = if config.get_ssl_mode() == SslMode::Disable {
-            config.connect(NoTls).await.map(|(client, task)| (client, task.map(drop).boxed()))
+            config.connect(NoTls).await.map(|(client, task)| (client, traffic(task, hear)))
         } else {
             let tls = tls::client_config(&self.settings).map_err(ConnectError::Explained)?;
             let connected = config.connect(MakeRustlsConnect::new(tls)).await;
-            connected.map(|(client, task)| (client, task.map(drop).boxed()))
+            connected.map(|(client, task)| (client, traffic(task, hear)))
         };
         connected.map_err(|error| explain(error, password.err()))
     }
@@ -127,6 +136,24 @@ impl Host {
         (self.name == "localhost" || self.name.parse().is_ok_and(|ip: IpAddr| ip.is_loopback()))
             && self.address.is_none_or(|ip| ip.is_loopback())
     }
+}
+
+fn traffic<S, T>(
+    mut connection: Connection<S, T>,
+    hear: impl Fn(&str) + Send + 'static,
+) -> BoxFuture<'static, ()>
+where
+    S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    T: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+{
+    let messages = stream::poll_fn(move |context| connection.poll_message(context));
+    let each = move |message| {
+        if let AsyncMessage::Notification(notification) = message {
+            hear(notification.payload());
+        }
+        ready(Ok(()))
+    };
+    messages.try_for_each(each).map(drop).boxed()
 }
 
 /// Adds what to do to the two failures whose cause lies in the settings. The driver gives these no

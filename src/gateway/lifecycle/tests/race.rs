@@ -11,6 +11,7 @@ use shuttle::thread;
 
 use crate::gateway::journal::job::{Durability, Executor, Job};
 use crate::gateway::journal::memory::Memory;
+use crate::gateway::journal::news::News;
 use crate::gateway::{Action, Gateway, Journal, Run, Stopped, StoppedKind, Tool};
 use crate::harness::{Boundary, Call};
 
@@ -29,6 +30,10 @@ impl Executor for Scheduled {
         let mut copy = self.memory.lock().unwrap().clone();
         copy.execute(job);
         *self.memory.lock().unwrap() = copy;
+    }
+
+    fn listen(&self) -> Arc<News> {
+        Arc::default()
     }
 }
 

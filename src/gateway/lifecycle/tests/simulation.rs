@@ -343,7 +343,8 @@ impl<'a> World<'a> {
     /// A person reads the list of what waits, and lookups are made. Both are acted on in a later step, by
     /// which time they may be out of date.
     fn look(&mut self) {
-        for seen in self.step(|lifecycle| lifecycle.waiting()) {
+        for id in self.step(|lifecycle| lifecycle.may_need_a_person()) {
+            let Some(seen) = self.step(|lifecycle| lifecycle.if_waiting(&id)) else { continue };
             let id = &seen.action.id;
             let in_flight = |w: &Worker| matches!(&w.phase, Phase::Committed(_, clearance) if clearance.id == *id);
             let finding = match self.ledger.values().any(|done| done == id) {

@@ -19,7 +19,9 @@ fn a_request_may_wait_for_what_is_under_way_but_nothing_runs_ahead_of_it() {
     assert_eq!(fixture.send("a", large(2)).stopped, Some(StoppedKind::Pending));
     fixture.send("b", check());
     fixture.crash();
-    fixture.lifecycle().waiting().unwrap();
+    for id in fixture.lifecycle().may_need_a_person().unwrap() {
+        fixture.lifecycle().if_waiting(&id).unwrap();
+    }
     assert_eq!(fixture.send("b", large(3)).rule, "order");
 }
 

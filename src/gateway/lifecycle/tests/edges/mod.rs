@@ -187,7 +187,11 @@ impl Fixture {
 
     /// An action's receipts, each with the fields of its header and its body.
     fn receipts(&mut self, id: &str) -> Vec<Value> {
-        let rows = self.memory.receipts(None, 0, usize::MAX).unwrap().into_iter();
+        let rows = self
+            .memory
+            .receipts(crate::gateway::journal::Whose::AllTenants, 0, usize::MAX)
+            .unwrap()
+            .into_iter();
         let fields = |text: String| serde_json::from_str::<serde_json::Map<_, _>>(&text).unwrap();
         rows.map(|row| {
             Value::from_iter(fields(row.header).into_iter().chain(fields(row.body.unwrap())))

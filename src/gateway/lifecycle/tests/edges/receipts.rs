@@ -42,7 +42,8 @@ fn an_erased_action_still_keeps_an_equal_call_from_running_unless_it_had_no_effe
     fixture.approve_edited(&edited, small(4));
     fixture.lifecycle().stop(&edited, State::Rejected, "boss", "no").unwrap().unwrap();
     fixture.lifecycle().begin_erasing("a", &"boss".into()).unwrap().unwrap();
-    fixture.lifecycle().erase_actions("a", "").unwrap();
+    let (_, ids) = fixture.lifecycle().actions_of("a", "").unwrap();
+    fixture.lifecycle().erase_actions(&ids).unwrap();
     assert_eq!(fixture.snapshot(&edited).call.args, "{}");
     let kinds = [small(1), small(2), large(3)].map(|call| fixture.send("b", call.minted()).stopped);
     assert_eq!(kinds, [Some(StoppedKind::NoResult), None, Some(StoppedKind::Pending)]);

@@ -1,43 +1,49 @@
 //! The thread that owns a database connection. Steps that are queued at the same time run in one
 //! transaction, and so share one disk sync.
 
+use std::any::Any;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use super::handle::{Journal, Timing};
-use super::job::{Durability, Executor, Job};
-use super::sql::{Cache, Database, SqlTransaction};
+use super::attempts::{Failure, Queued, Session};
+use super::store::Store;
 use crate::gateway::api::Error;
+use crate::gateway::journal::handle::{Journal, Timing};
+use crate::gateway::journal::job::{Durability, Executor, Job};
+use crate::gateway::journal::news::News;
 use crate::support::lock;
 
-/// The most steps in one transaction. It bounds how long other processes wait for the write lock.
+/// The most steps in one transaction. It bounds how long other processes wait for its locks.
 const MAX_BATCH: usize = 128;
 /// How soon the steps in the backlog are tried again.
 const RETRY: Duration = Duration::from_millis(200);
 
-type Queued = (Durability, Box<dyn Job>);
-type Connect = Box<dyn FnMut(Timing) -> Result<Box<dyn Database>, Error> + Send>;
+type Connect = Box<dyn FnMut(Timing) -> Result<Box<dyn Store>, Error> + Send>;
+/// Starts to pass on the news of other processes. That ends when the value that it returns is dropped.
+type Listen = Box<dyn Fn(Arc<News>) -> Box<dyn Any + Send + Sync> + Send + Sync>;
 
-/// A journal whose thread calls `connect` on first use, and again after that has failed.
-pub(super) fn journal(connect: Connect) -> Journal {
-    let timing = Arc::<Mutex<Timing>>::default();
+/// A journal whose thread calls `connect` on first use, and again after that has failed. It calls
+/// `listen` when a caller first waits.
+pub(in crate::gateway::journal) fn journal(connect: Connect, listen: Listen) -> Journal {
+    let (timing, news) = (Arc::<Mutex<Timing>>::default(), Arc::<News>::default());
     let (queue, queued) = channel();
     let worker = Mutex::new(Worker {
         connect,
         timing: timing.clone(),
-        database: None,
-        cache: Cache::default(),
+        session: None,
         backlog: Vec::new(),
+        news: news.clone(),
     });
     let shared = Arc::new(Shared { worker, waiting: AtomicUsize::new(0) });
     let own = shared.clone();
     // If the thread cannot start, its end of the queue is dropped, and every step fails.
     let thread = thread::Builder::new().name("agent-boundary journal".into());
     let thread = thread.spawn(move || own.serve(&queued)).ok();
-    Journal { timing, ..Journal::on(Handle { queue: Some(queue), thread, shared }) }
+    let (queue, listener) = (Some(queue), OnceLock::new());
+    Journal { timing, ..Journal::on(Handle { queue, thread, shared, news, listen, listener }) }
 }
 
 struct Handle {
@@ -45,6 +51,9 @@ struct Handle {
     queue: Option<Sender<Option<Queued>>>,
     thread: Option<JoinHandle<()>>,
     shared: Arc<Shared>,
+    news: Arc<News>,
+    listen: Listen,
+    listener: OnceLock<Box<dyn Any + Send + Sync>>,
 }
 
 struct Shared {
@@ -67,19 +76,27 @@ impl Executor for Handle {
     }
 
     fn run_here_if_idle(&self, durability: Durability, job: Box<dyn Job>) {
+        let mut unfinished = vec![(durability, job)];
         if let Ok(mut worker) = self.shared.worker.try_lock()
             && self.shared.waiting.load(SeqCst) == 0
             && worker.backlog.is_empty()
-            && let Some(now) =
-                worker.database.as_mut().and_then(|d| d.try_begin(durability.syncs()))
+            && worker.session.as_ref().is_some_and(|session| !session.store.is_distant())
         {
-            worker.execute(vec![(durability, job)], Some(now));
+            unfinished = worker.execute(unfinished, false);
             if !worker.backlog.is_empty() {
                 self.send(None);
             }
-        } else {
-            self.submit(durability, job);
         }
+        unfinished.into_iter().for_each(|(durability, job)| self.submit(durability, job));
+    }
+
+    fn listen(&self) -> Arc<News> {
+        self.listener.get_or_init(|| (self.listen)(self.news.clone()));
+        self.news.clone()
+    }
+
+    fn hears_others(&self) -> bool {
+        self.news.hears_others()
     }
 }
 
@@ -104,15 +121,15 @@ impl Shared {
             let new = first.into_iter().chain(queued.try_iter().take(MAX_BATCH)).flatten();
             batch.extend(new.inspect(|_| _ = self.waiting.fetch_sub(1, SeqCst)));
             if !batch.is_empty() {
-                worker.execute(batch, None);
+                worker.execute(batch, true);
             }
             if closed {
                 // The connection is dropped on this thread. A Postgres connection owns a tokio runtime,
                 // and dropping that inside the caller's runtime would panic.
-                worker.database = None;
+                worker.session = None;
                 return;
             }
-            let maintain = worker.database.as_mut().and_then(|database| database.maintain());
+            let maintain = worker.session.as_mut().and_then(|session| session.store.maintain());
             due = if worker.backlog.is_empty() { maintain } else { Some(RETRY) };
         }
     }
@@ -121,32 +138,30 @@ impl Shared {
 struct Worker {
     connect: Connect,
     timing: Arc<Mutex<Timing>>,
-    database: Option<Box<dyn Database>>,
-    /// The cache as of this connection's last commit.
-    cache: Cache,
+    session: Option<Session>,
     /// The steps that failed and must be retried, such as recording a tool's result.
     backlog: Vec<Queued>,
-}
-
-enum Failure {
-    /// One step returned an error, and nothing was committed.
-    Step(Error),
-    /// The database itself failed.
-    Journal(Error),
+    news: Arc<News>,
 }
 
 impl Worker {
-    /// Runs the steps in one transaction and answers their callers. If the caller has already begun
-    /// the transaction, `begun` is its time.
-    fn execute(&mut self, mut batch: Vec<Queued>, begun: Option<u64>) {
-        let committed = match self.transact(&mut batch, begun) {
-            Ok(()) => Ok(()),
-            // One step's error rolled back the whole batch. Each is run again alone, so that only
-            // that step fails.
-            Err(Failure::Step(_)) if batch.len() > 1 => {
-                return batch.into_iter().for_each(|alone| self.execute(vec![alone], None));
+    /// Runs the steps in one transaction and answers their callers. Without `may_wait`, it returns the
+    /// steps instead if another writer is in their way.
+    fn execute(&mut self, mut batch: Vec<Queued>, may_wait: bool) -> Vec<Queued> {
+        let committed = match self.session().and_then(|it| it.transact(&mut batch, may_wait)) {
+            Ok(topics) => {
+                topics.iter().for_each(|topic| self.news.publish(topic));
+                Ok(())
             }
-            Err(Failure::Step(error) | Failure::Journal(error)) => Err(error),
+            Err(Failure::Busy) => return batch,
+            Err(Failure::Journal(error)) => Err(error),
+            Err(Failure::Step(error)) if batch.len() == 1 => Err(error),
+            // Each half is tried by itself, so that in the end only the step that is at fault fails.
+            Err(Failure::Step(_) | Failure::TooMany) => {
+                let later = batch.split_off(batch.len() / 2);
+                self.execute(batch, true);
+                return self.execute(later, true);
+            }
         };
         for (durability, mut job) in batch {
             job.answer(committed.clone());
@@ -159,32 +174,17 @@ impl Worker {
                 self.backlog.push((durability, job));
             }
         }
+        Vec::new()
     }
 
-    fn transact(&mut self, batch: &mut [Queued], begun: Option<u64>) -> Result<(), Failure> {
-        // The cache is taken out and only put back after a commit, so that it never holds changes
-        // that were rolled back.
-        let cache = std::mem::take(&mut self.cache);
-        let synced = batch.iter().any(|(durability, _)| durability.syncs());
-        let database = match &mut self.database {
-            Some(database) => database,
+    fn session(&mut self) -> Result<&mut Session, Failure> {
+        let session = match self.session.take() {
+            Some(session) => session,
             None => {
                 let timing = *lock(&self.timing);
-                self.database.insert((self.connect)(timing).map_err(Failure::Journal)?)
+                Session::new((self.connect)(timing).map_err(Failure::Journal)?, timing)
             }
         };
-        let begun = begun.map_or_else(|| database.begin(synced), Ok);
-        let done = begun.map_err(Failure::Journal).and_then(|now| {
-            let mut tx = SqlTransaction::new(&mut **database, now, cache);
-            let ran = batch.iter_mut().try_for_each(|(_, job)| job.run(&mut tx));
-            let cache = ran.and_then(|()| tx.end()).map_err(Failure::Step)?;
-            let in_doubt = |error| Failure::Journal(Error { in_doubt: true, ..error });
-            database.commit().map(|()| cache).map_err(in_doubt)
-        });
-        self.cache = done.map_err(|failure| match (database.roll_back(), failure) {
-            (false, Failure::Step(error)) => Failure::Journal(error),
-            (_, failure) => failure,
-        })?;
-        Ok(())
+        Ok(self.session.insert(session))
     }
 }

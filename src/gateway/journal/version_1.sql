@@ -1,4 +1,4 @@
--- The tables of version 1, for SQLite and Postgres alike. Do not edit them: add to migrations.rs.
+-- The tables of version 1, for SQLite and Postgres alike. Do not edit them: see migrations.rs.
 -- A `record` is JSON, in a form that records.rs defines.
 
 CREATE TABLE runs (name TEXT PRIMARY KEY, record TEXT NOT NULL) WITHOUT ROWID;

@@ -1,22 +1,35 @@
 //! A journal in one SQLite file, for the processes of one machine.
+//!
+//! A step first runs on a snapshot, without a lock. If it has something to write, the snapshot becomes a
+//! write transaction. If another process has written meanwhile, the step runs again under the write lock.
 
+#[cfg(unix)]
+mod doorbells;
+mod owners;
+mod rows;
+
+use std::collections::HashMap;
 use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, ErrorCode, OpenFlags, ffi, params_from_iter};
 
+use self::owners::{Owners, private_folder};
+use self::rows::Found;
+use super::Journal;
+use super::database::address::{Address, Group, Kind, join_group};
+use super::database::receipt_pages::chain_end;
+use super::database::store::{self, Answers, Cell, Parameter, Plan, Row, Store, Verdict};
+use super::database::{upgrade, worker};
 use super::handle::Timing;
-use super::migrations::{self, FIRST_SCHEMA, VERSION};
-use super::owners::{Owners, private_folder};
-use super::sql::{Database, Parameter, Row};
+use super::migrations::{self, DROP_OLD_INDEXES, FIRST_SCHEMA, SECOND_SCHEMA, VERSION};
 use super::transaction::system_time;
-use super::{Journal, worker};
 use crate::gateway::api::Error;
 use crate::harness::path_walk::locate;
 use crate::support::lock;
@@ -41,9 +54,20 @@ impl Journal {
 
     fn in_file(path: &Path, may_create: bool) -> Self {
         let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
-        worker::journal(Box::new(move |timing| {
-            Ok(Box::new(Sqlite::open(&path, may_create, timing)?))
-        }))
+        let for_news = path.clone();
+        worker::journal(
+            Box::new(move |timing| Ok(Box::new(Sqlite::open(&path, may_create, timing)?))),
+            Box::new(move |news| {
+                let folder =
+                    locate(&for_news).map(|file| Owners::beside(&file.target).folder.clone());
+                #[cfg(unix)]
+                return Box::new(
+                    folder.and_then(|it| doorbells::Doorbell::install(&it, news)).ok(),
+                );
+                #[cfg(not(unix))]
+                Box::new((folder.ok(), news))
+            }),
+        )
     }
 }
 
@@ -57,11 +81,7 @@ struct Sqlite {
     only_reads: bool,
     /// Whether `PRAGMA synchronous` is now set to sync each commit.
     synced: bool,
-    must_truncate_log: bool,
     version_when_opened: i64,
-    /// SQLite's `data_version`, which changes when another connection commits. The first value is from
-    /// this transaction, and the second from when the cache was last checked.
-    foreign_commits: (Option<i64>, Option<i64>),
 }
 
 impl Sqlite {
@@ -96,9 +116,7 @@ impl Sqlite {
             patience,
             only_reads,
             synced: true,
-            must_truncate_log: false,
             version_when_opened: VERSION,
-            foreign_commits: (None, None),
         };
         journal.set_up()?;
         Ok(journal)
@@ -140,18 +158,25 @@ impl Sqlite {
     /// Creates the tables of an empty file, or migrates an older journal. If this fails, the caller
     /// drops the connection, which rolls the transaction back.
     fn create_or_migrate(&mut self) -> Result<(), Error> {
-        self.retry_while_busy(|c| c.execute_batch("BEGIN IMMEDIATE"))?;
+        self.run_script("BEGIN IMMEDIATE")?;
         // The version is read again under the lock, because another process may have been first.
         let found = self.stored_version()?;
-        let tables = if found.is_none() { FIRST_SCHEMA } else { "" };
-        let steps = migrations::statements_from(found.unwrap_or(1), false)
-            .map_err(|why| failure(&self.path, why))?;
-        let statements = format!(
-            "{tables} {steps}; PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {VERSION}"
-        );
-        self.retry_while_busy(|c| c.execute_batch(&statements))?;
+        if found != Some(VERSION) {
+            self.run_script(if found.is_none() { FIRST_SCHEMA } else { "" })?;
+            // SQLite adds each row's `seq` to an index by itself.
+            self.run_script(&format!(
+                "{SECOND_SCHEMA} CREATE INDEX sealed_by_run ON sealed_receipts (run)"
+            ))?;
+            for [list, id, owner] in upgrade::members(self)? {
+                let member = Kind::Member.under(&list, &id);
+                self.retry_while_busy(|c| rows::write(c, &member, Some(owner.as_bytes())))?;
+            }
+            self.run_script(&format!(
+                "{DROP_OLD_INDEXES} PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {VERSION}"
+            ))?;
+        }
         self.version_when_opened = found.unwrap_or(VERSION);
-        self.commit()
+        self.run_script("COMMIT")
     }
 
     /// The journal's version, or `None` if the file is still empty. It is an error if the file is
@@ -250,74 +275,114 @@ impl Sqlite {
     fn run(&self, sql: &str) -> Result<(), Error> {
         self.retry_while_busy(|c| c.prepare_cached(sql)?.execute([])).map(drop)
     }
+
+    fn run_script(&self, statements: &str) -> Result<(), Error> {
+        self.retry_while_busy(|c| c.execute_batch(statements))
+    }
+
+    fn is_alive(&self, owner: &str) -> Result<bool, Error> {
+        self.owners.is_alive(owner).map_err(|error| failure(&self.path, error))
+    }
+
+    /// Those members of the list of committing actions whose process is gone.
+    fn orphans_among(&self, members: Group) -> Result<Group, Error> {
+        let (mut orphans, mut are_alive) = (Group::new(), HashMap::new());
+        for (id, owner) in members {
+            let is_alive = are_alive.entry(owner).or_insert_with_key(|owner| self.is_alive(owner));
+            orphans.extend((!is_alive.clone()?).then(|| (id, String::new())));
+        }
+        Ok(orphans)
+    }
+
+    /// Returns `false` if another connection holds the write lock, or has written since the snapshot.
+    fn write(&mut self, plan: &Plan) -> Result<bool, Error> {
+        let mut end = if plan.receipts.is_empty() { Default::default() } else { chain_end(self)? };
+        let mut write_all = || {
+            for (address, value) in &plan.writes {
+                rows::write(&self.connection, address, value.as_deref().map(Vec::as_slice))?;
+            }
+            plan.receipts.iter().try_for_each(|row| {
+                end.seal(plan.now, &row.headers, &row.body_hashes);
+                rows::append(&self.connection, row, &end)
+            })
+        };
+        match write_all() {
+            Err(error) if is_busy(&error) => Ok(false),
+            written => written.map(|()| true).map_err(|error| failure(&self.path, error)),
+        }
+    }
 }
 
-impl Database for Sqlite {
-    fn begin(&mut self, synced: bool) -> Result<u64, Error> {
+impl Store for Sqlite {
+    fn begin(&mut self, synced: bool, attempt: u32) -> Result<u64, Error> {
+        self.end();
         // If the file was deleted, SQLite would go on writing to it, and no other process would see
         // those writes.
         if identity(&self.path).ok() != Some(self.identity) {
             return Err(failure(&self.path, "it was removed or replaced while in use"));
         }
         if synced != self.synced {
-            let pragma =
-                if synced { "PRAGMA synchronous = FULL" } else { "PRAGMA synchronous = NORMAL" };
-            self.retry_while_busy(|c| c.execute_batch(pragma))?;
+            self.run_script(if synced {
+                "PRAGMA synchronous = FULL"
+            } else {
+                "PRAGMA synchronous = NORMAL"
+            })?;
             self.synced = synced;
         }
-        self.run(if self.only_reads { "BEGIN" } else { "BEGIN IMMEDIATE" })?;
-        let number =
-            |sql| self.retry_while_busy(|c| c.prepare_cached(sql)?.query_row([], |r| r.get(0)));
-        let commits = Some(number("PRAGMA data_version")?);
+        self.run(if attempt == 0 { "BEGIN" } else { "BEGIN IMMEDIATE" })?;
         // A newer release may have migrated the file since it was opened.
-        if commits != self.foreign_commits.0
-            && let version = number("PRAGMA user_version")?
-            && !migrations::is_usable(version, self.only_reads)
-        {
-            return Err(failure(&self.path, migrations::mismatch(version)));
+        match self.retry_while_busy(|c| {
+            c.prepare_cached("PRAGMA user_version")?.query_row([], |r| r.get(0))
+        })? {
+            VERSION => Ok(system_time()),
+            other => Err(failure(&self.path, migrations::mismatch(other))),
         }
-        self.foreign_commits.0 = commits;
-        Ok(system_time())
     }
 
-    fn try_begin(&mut self, synced: bool) -> Option<u64> {
-        let patience = std::mem::take(&mut self.patience);
-        let begun = self.begin(synced).inspect_err(|_| _ = self.roll_back());
-        self.patience = patience;
-        begun.ok()
+    fn fetch(&mut self, wanted: &Address, _: Vec<Address>) -> Result<Answers, Error> {
+        let value = match wanted.kind {
+            Kind::Gone => (!self.is_alive(&wanted.first)?).then(Vec::new),
+            kind => match self.retry_while_busy(|c| rows::read(c, wanted))? {
+                Found::Row(value) => value,
+                Found::Group(members) if kind == Kind::Orphans => {
+                    join_group(&self.orphans_among(members)?)
+                }
+                Found::Group(group) => join_group(&group),
+            },
+        };
+        Ok([(wanted.clone(), value.map(Arc::new))].into())
     }
 
-    fn version_when_opened(&self) -> i64 {
-        self.version_when_opened
-    }
-
-    fn had_no_other_writer(&mut self) -> bool {
-        let (now, before) = &mut self.foreign_commits;
-        std::mem::replace(before, *now) == *now
-    }
-
-    fn commit(&mut self) -> Result<(), Error> {
-        self.run("COMMIT")?;
-        if self.only_reads {
-            return Ok(());
+    fn commit(&mut self, plan: &Plan) -> Result<Verdict, Error> {
+        match self.write(plan) {
+            Ok(true) => {}
+            Ok(false) => return Ok(Verdict::Again(Answers::new())),
+            Err(error) => return Ok(Verdict::Refused(error)),
         }
-        if std::mem::take(&mut self.must_truncate_log) {
+        self.run("COMMIT").map_err(|error| Error { in_doubt: true, ..error })?;
+        #[cfg(unix)]
+        if !plan.topics.is_empty() {
+            _ = doorbells::ring(&self.owners.folder, &plan.topics);
+        }
+        if plan.scrubs {
             self.truncate_log()?;
         }
         // The commit stands even if the checkpoint fails, and the next commit tries it again.
-        _ = self.checkpoint_a_long_log();
-        Ok(())
+        if !plan.only_reads() {
+            _ = self.checkpoint_a_long_log();
+        }
+        Ok(Verdict::Committed)
     }
 
-    fn scrub_after_commit(&mut self) {
-        self.must_truncate_log = true;
+    fn end(&mut self) {
+        if !self.connection.is_autocommit() {
+            _ = self.run("ROLLBACK");
+        }
     }
+}
 
-    fn roll_back(&mut self) -> bool {
-        self.connection.is_autocommit() || self.run("ROLLBACK").is_ok()
-    }
-
-    fn query(&mut self, sql: &'static str, parameters: &[Parameter]) -> Result<Vec<Row>, Error> {
+impl store::Connection for Sqlite {
+    fn query(&mut self, sql: &str, parameters: &[Parameter]) -> Result<Vec<Row>, Error> {
         // SQLite numbers `$1` and `$2` in the order of their first appearance, and not by the digit.
         // So every statement must mention its parameters in order.
         let bound = || {
@@ -326,11 +391,17 @@ impl Database for Sqlite {
                 Parameter::Integer(number) => ValueRef::Integer(number),
             }))
         };
+        let cell = |value: ValueRef| match value {
+            ValueRef::Integer(number) => Cell::Integer(number),
+            ValueRef::Text(bytes) | ValueRef::Blob(bytes) => Cell::Bytes(bytes.into()),
+            ValueRef::Null | ValueRef::Real(_) => Cell::Null,
+        };
+        let sql = sql.replace("agent_boundary.", "");
         self.retry_while_busy(|c| {
-            let mut statement = c.prepare_cached(sql)?;
+            let mut statement = c.prepare_cached(&sql)?;
             let columns = statement.column_count();
             statement
-                .query_map(bound(), |row| (0..columns).map(|column| row.get(column)).collect())?
+                .query_map(bound(), |row| (0..columns).map(|n| row.get_ref(n).map(cell)).collect())?
                 .collect()
         })
     }
@@ -339,8 +410,12 @@ impl Database for Sqlite {
         self.owners.own().map_err(|error| failure(&self.path, error))
     }
 
-    fn is_alive(&mut self, owner: &str, _: u64) -> Result<bool, Error> {
-        self.owners.is_alive(owner).map_err(|error| failure(&self.path, error))
+    fn is_own(&self, owner: &str) -> bool {
+        self.owners.is_own(owner)
+    }
+
+    fn version_when_opened(&self) -> i64 {
+        self.version_when_opened
     }
 }
 

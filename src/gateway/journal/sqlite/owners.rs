@@ -8,7 +8,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 pub(super) struct Owners {
-    folder: PathBuf,
+    pub folder: PathBuf,
     /// This process's name and its locked file, once it has claimed something.
     own: Option<(String, File)>,
 }
@@ -27,15 +27,22 @@ impl Owners {
         }
         private_folder(&self.folder)?;
         self.sweep()?;
-        let name = super::random().map_err(io::Error::other)?;
-        let file = File::create_new(self.folder.join(&name))?;
+        let name = crate::gateway::journal::random().map_err(io::Error::other)?;
+        // The file gets its name only once it is locked, or another process could sweep it away.
+        let unfinished = self.folder.join(format!("{name}.new"));
+        let file = File::create_new(&unfinished)?;
         file.lock()?;
+        fs::rename(unfinished, self.folder.join(&name))?;
         self.own = Some((name.clone(), file));
         Ok(name)
     }
 
+    pub(super) fn is_own(&self, name: &str) -> bool {
+        self.own.as_ref().is_some_and(|(own, _)| own == name)
+    }
+
     pub(super) fn is_alive(&self, name: &str) -> io::Result<bool> {
-        if self.own.as_ref().is_some_and(|(own, _)| own == name) {
+        if self.is_own(name) {
             return Ok(true);
         }
         // The name comes from the journal, and must not lead to a path outside the folder.
@@ -50,8 +57,7 @@ impl Owners {
         }
     }
 
-    /// Removes the files that killed processes left behind. The caller holds the journal's write lock,
-    /// so no other process can have created its file and not yet locked it.
+    /// Removes the files that killed processes left behind.
     fn sweep(&self) -> io::Result<()> {
         for entry in fs::read_dir(&self.folder)?.flatten() {
             let name = entry.file_name().into_string().unwrap_or_default();

@@ -1,0 +1,159 @@
+//! Stores a record's JSON in about a quarter of its bytes, and gives back exactly the same text.
+//!
+//! A record is mostly field names and hashes in hex, and is too short for a general compressor to gain
+//! on those. So each usual phrase becomes one byte, hex digits become the bytes that they stand for,
+//! and a text that comes again refers to its first use. This is a stored format.
+
+use crate::gateway::api::{Error, digest};
+
+// Each piece starts with one byte. Those below `REPEAT` are the numbers of phrases.
+/// The following bytes, up to `HEX`, number the earlier pieces of hex digits or plain text.
+const REPEAT: u8 = 128;
+/// The following bytes, up to `PLAIN`, announce 1 to 32 bytes that stand for hex digits.
+const HEX: u8 = 160;
+/// The following bytes, up to `REST`, announce 1 to 63 bytes of plain text.
+const PLAIN: u8 = 192;
+/// All that follows is plain text.
+const REST: u8 = 255;
+
+/// A longer text is mostly arguments, and is stored as it is.
+const LONGEST_PACKED: usize = 16 << 10;
+const FEWEST_HEX_DIGITS: usize = 12;
+
+/// A phrase's position is its number, so phrases may only be added at the end.
+#[rustfmt::skip]
+const PHRASES: &[&str] = &[
+    // Actions, and the payloads that are stored with them.
+    r#"{"id":""#, r#"","tenant":""#, r#"","key":""#, r#"","key_kind":"turn"#, r#"","key_kind":"business"#,
+    r#"","key_kind":"minted"#, r#"","subject":""#, r#"","scope":""#, r#"","run":""#, r#"","family":""#,
+    r#"","requester":""#, r#"","parent":""#, r#"","tool":""#, r#"","digest":"v1:"#, r#"","content":""#,
+    r#"","exact":""#, r#"","reads":true,"project":""#, r#"","project":""#, r#"],"project":""#,
+    r#"","why":{"rule":"","reason":""},"submitted":"#, r#"","why":{"rule":""#, r#"","reason":""#,
+    r#""},"submitted":"#, r#","serial":"#, r#","expire_after":86400000"#, r#","expire_after":"#,
+    r#","expires":"#, r#","claim":{"attempt":""#, r#"","owner":""#, r#"","deadline":null}"#,
+    r#","dispatched":""#, r#","undelivered":true"#, r#","announced":true"#, r#"","asks":[{"rule":""#,
+    r#""}],"needs":[{"rule":""#, r#"","about":"#, r#"","masks":["#, r#"","guard_data":{""#,
+    "\"}\0={\"tool\":\"", "}\0={\"tool\":\"", "\",\"cwd\":null,\"links\":[]}\n", r#"","cwd":""#,
+    "\",\"links\":[]}\n", "\0\0=",
+    // The headers of receipts.
+    r#""event":"requested","run":""#, r#""event":"committing","run":""#, r#""event":"succeeded","run":""#,
+    r#""event":"claimed","run":""#, r#""event":"released","run":""#, r#""event":""#, r#"","action":""#,
+    r#"","action":null,"tool":null,"actor":""#, r#"","actor":""#, r#"","actor":null,"rule":null,"policy":""#,
+    r#"","rule":null,"policy":""#, r#"","actor":null,"rule":""#, r#"","policy":""#, "\"\n",
+    // Their bodies.
+    "\n\",\"reason\":\"\",\"digest\":\"v1:", "\n\",\"reason\":\"", r#"","args":""#, r#"","args":null"#,
+    r#"","digest":null,"args":null"#, r#"","note":{"sent":{"setting":""#, r#"","has_no_turns":true"#,
+    r#"","args":null,"note":{"result":{"hash":""#, r#"","succeeded":true}}}"#, r#"","succeeded":false}}}"#,
+    r#""}}}"#, r#"","facts":""#, r#"","rewritten":[[""#,
+    // The notes of runs that were opened.
+    r#","note":{"run":{"name":""#, r#"","nonce":""#, r#"","principal":{"name":""#, r#"","roles":[]}"#,
+    r#","parent":null,"family":""#, r#"","under":null,"barrier":"run-wide","read_only":false"#,
+    r#","limits":{"steps":null,"calls":null,"tokens":null,"cost":null}"#,
+    r#","used":{"steps":0,"calls":0,"tokens":0,"cost":0.0},"halted":null,"opened":"#,
+    r#","deadline":null,"cancelled":false,"joined":[]}}}"#,
+];
+
+pub(super) fn pack(text: &str) -> Vec<u8> {
+    let mut rest = text.as_bytes();
+    if rest.len() > LONGEST_PACKED {
+        return [&[REST], rest].concat();
+    }
+    let (mut packed, mut earlier) = (Vec::with_capacity(rest.len() / 2), Vec::new());
+    while !rest.is_empty() {
+        if let Some((number, phrase)) = longest_phrase(rest) {
+            packed.push(number);
+            rest = rest.split_at(phrase.len()).1;
+            continue;
+        }
+        let is_digit = |byte: &&u8| matches!(byte, b'0'..=b'9' | b'a'..=b'f');
+        let digits = rest.iter().take(64).take_while(is_digit).count() / 2 * 2;
+        let is_hex = digits >= FEWEST_HEX_DIGITS;
+        let (piece, after) = rest.split_at(if is_hex { digits } else { plain_length(rest) });
+        rest = after;
+        if let Some((number, _)) = (REPEAT..HEX).zip(&earlier).find(|(_, other)| **other == piece) {
+            packed.push(number);
+            continue;
+        }
+        earlier.push(piece);
+        if is_hex {
+            packed.push(HEX + (digits / 2 - 1) as u8);
+            packed.extend(hex::decode(piece).unwrap_or_default());
+        } else {
+            packed.push(PLAIN + (piece.len() - 1) as u8);
+            packed.extend(piece);
+        }
+    }
+    packed
+}
+
+fn longest_phrase(text: &[u8]) -> Option<(u8, &'static str)> {
+    // No phrase starts with another byte, and this spares most positions the search.
+    text.first().filter(|byte| matches!(byte, b'"' | b',' | b'{' | b'}' | b']' | b'\n' | 0))?;
+    let phrases = (0..REPEAT).zip(PHRASES.iter().copied());
+    phrases.filter(|(_, it)| text.starts_with(it.as_bytes())).max_by_key(|(_, it)| it.len())
+}
+
+/// How much of the text fits in one piece, before the next phrase.
+fn plain_length(text: &[u8]) -> usize {
+    let most = text.len().min(usize::from(REST - PLAIN));
+    (1..most).find(|length| longest_phrase(text.split_at(*length).1).is_some()).unwrap_or(most)
+}
+
+pub(super) fn unpack(packed: &[u8]) -> Result<String, Error> {
+    let text = unpack_bytes(packed).and_then(|text| String::from_utf8(text).ok());
+    text.ok_or_else(|| Error::damaged("a packed record cannot be read"))
+}
+
+fn unpack_bytes(mut packed: &[u8]) -> Option<Vec<u8>> {
+    let (mut text, mut earlier) = (Vec::with_capacity(packed.len().min(1024) * 4), Vec::new());
+    while let Some(&first) = packed.split_off_first() {
+        let start = text.len();
+        match first {
+            ..REPEAT => text.extend(PHRASES.get(usize::from(first))?.as_bytes()),
+            REPEAT..HEX => {
+                let &(start, end) = earlier.get(usize::from(first - REPEAT))?;
+                text.extend_from_within(start..end);
+            }
+            HEX..PLAIN => {
+                let bytes = packed.split_off(..usize::from(first - HEX) + 1)?;
+                text.extend(digest::hex(bytes).as_bytes());
+            }
+            PLAIN..REST => text.extend(packed.split_off(..usize::from(first - PLAIN) + 1)?),
+            REST => text.extend(std::mem::take(&mut packed)),
+        }
+        if first >= HEX {
+            earlier.push((start, text.len()));
+        }
+    }
+    Some(text)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_text_comes_back_exactly_and_any_bytes_are_read_without_a_panic() {
+        let mut random = fastrand::Rng::with_seed(19);
+        let long = "x".repeat(LONGEST_PACKED);
+        let odd =
+            ["é😀", "\"", "\0", "0123456789abcdef", "ABCDEF012345", "7", "ticket-7", "\u{ff}"];
+        for round in 0..500 {
+            let mut text = String::from(if round % 100 == 0 { long.as_str() } else { "" });
+            for _ in 0..random.usize(..120) {
+                let words = if random.bool() { PHRASES } else { &odd };
+                text += *random.choice(words).unwrap();
+            }
+            assert_eq!(unpack(&pack(&text)).unwrap(), text);
+            let _ = unpack(&Vec::from_iter((0..round % 40).map(|_| random.u8(..))));
+        }
+    }
+
+    #[test]
+    fn the_stored_phrases_keep_their_numbers_and_each_is_used() {
+        assert_eq!(digest::short(PHRASES[..80].join("\u{1}")), "PHRASEHASH");
+        for (number, phrase) in PHRASES.iter().enumerate() {
+            assert_eq!(pack(phrase), [number as u8]);
+        }
+    }
+}

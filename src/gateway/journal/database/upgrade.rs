@@ -1,0 +1,24 @@
+//! The part of the migration to version 2 that SQL cannot do: putting the open actions into their lists.
+
+use super::store::{Connection, columns};
+use crate::gateway::api::Error;
+use crate::gateway::journal::{ActionRecord, List};
+
+/// A row of the table `lists`: the list's name, the action's id, and the process that commits it.
+pub(in crate::gateway::journal) type Member = [String; 3];
+
+/// The rows that the open actions of a version 1 journal need. Finished actions are not even read.
+pub(in crate::gateway::journal) fn members(db: &mut dyn Connection) -> Result<Vec<Member>, Error> {
+    let mut members = Vec::new();
+    for row in
+        db.query("SELECT state, record FROM agent_boundary.actions WHERE is_open = 1", &[])?
+    {
+        let [state, record] = columns(row)?.map(|cell| cell.text().map(Option::unwrap_or_default));
+        let state = serde_json::from_value(state?.into()).map_err(Error::damaged)?;
+        let action = ActionRecord::decode(state, &record?)?;
+        let member = |list: List| [list.name(""), action.id.clone(), list.owner_of(&action).into()];
+        members.extend(List::all_of(&action).map(member));
+    }
+    members.sort_unstable();
+    Ok(members)
+}
