@@ -128,7 +128,7 @@ fn the_log_filters_follows_and_verifies() {
     let journal =
         rusqlite::Connection::open(project.at("home/.local/state/agent-boundary/journal.db"))
             .unwrap();
-    journal.execute_batch("DELETE FROM receipts WHERE seq > 3").unwrap();
+    journal.execute_batch("DELETE FROM sealed_receipts WHERE seq > 3").unwrap();
     assert_eq!(
         [&["log", "--verify"][..], &["log", "--verify", "--head", &head]]
             .map(|args| project.run(args, "").code),

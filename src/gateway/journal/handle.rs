@@ -106,8 +106,8 @@ impl Journal {
         self
     }
 
-    /// Makes this handle one that only reads. It creates no journal, and refuses an older one
-    /// rather than migrate it. Call this before the journal is first used.
+    /// Makes this handle one that only reads. It creates no journal, and leaves an older one at
+    /// its version. Call this before the journal is first used.
     #[must_use]
     #[doc(hidden)]
     pub fn read_only(self) -> Self {

@@ -39,6 +39,7 @@ mod receipts;
 mod replay;
 mod retention;
 mod rollout;
+mod sharing;
 mod sqlite;
 mod supervised;
 mod unknown;
@@ -179,6 +180,21 @@ impl Site {
         }
         let connection = rusqlite::Connection::open(&self.address).unwrap();
         connection.query_row(query, [], |row| row.get(0)).unwrap()
+    }
+
+    /// How many rows of receipts have this text in them. The journal packs them, but leaves such text whole.
+    pub fn receipts_with(&self, text: &str) -> i64 {
+        self.gateway().verify(None).wait().unwrap();
+        let has = |column: &str| match self.address.starts_with("postgres://") {
+            true => format!("position('{text}' IN {column}) > 0"),
+            false => format!("instr({column}, CAST('{text}' AS BLOB)) > 0"),
+        };
+        let rows = "sealed_receipts LEFT JOIN arguments ON action = arguments_of";
+        self.count(&format!(
+            "SELECT count(*) FROM {rows} WHERE {} OR {}",
+            has("bodies"),
+            has("body")
+        ))
     }
 
     /// Runs SQL directly on the journal's database, for example to tamper with a receipt.

@@ -52,6 +52,12 @@ fn an_agents_login_cannot_approve_by_any_route() {
         "INSERT INTO approvals VALUES ('x', '{}')",
         "INSERT INTO grants VALUES ('x', '{}')",
         "DELETE FROM receipts",
+        "DELETE FROM sealed_receipts",
+        "DELETE FROM unsealed_receipts",
+        "UPDATE unsealed_receipts SET bodies = ''",
+        "INSERT INTO sealed_receipts SELECT * FROM sealed_receipts",
+        "UPDATE arguments SET body = ''",
+        "DELETE FROM arguments",
         "DELETE FROM pauses",
     ] {
         assert!(psql(&agent, forbidden).unwrap_err().contains("permission denied"));

@@ -72,29 +72,33 @@ fn verifying_names_an_edited_removed_or_reordered_receipt(site: &Site) {
         done(run.run(small(&n.to_string()), site.tool()));
     }
     assert_eq!(site.gateway().verify(None).wait().unwrap().receipts(), 301);
-    site.sql("CREATE TABLE copy AS SELECT * FROM receipts");
+    site.sql("CREATE TABLE copy AS SELECT * FROM sealed_receipts");
+    // Receipt 1 has a row. After it, each call has one row for two receipts, and one for the third.
+    let copied =
+        |column, from| format!("{column} = (SELECT {column} FROM copy WHERE seq = {from})");
+    let set = |change: &str, seq| format!("UPDATE sealed_receipts SET {change} WHERE seq = {seq}");
     for (tampering, found) in [
+        (set(&copied("headers", 6), 3), "one of the receipts 2 to 3 was edited"),
+        (set(&copied("bodies", 4), 298), "298 was edited"),
+        (set(&copied("hash", 4), 7), "7 was edited"),
+        (set("bodies = headers", 7), "7 was edited"),
+        (set("headers = hash", 7), "7 was edited"),
+        (set("bodies = NULL", 4), "4 was edited"),
+        (set("at = at + 1", 4), "4 was edited"),
+        (set("run = 0", 4), "4 was edited"),
+        ("DELETE FROM sealed_receipts WHERE seq = 258".into(), "257 was removed"),
+        ("DELETE FROM sealed_receipts WHERE seq = 1".into(), "1 was removed"),
         (
-            "UPDATE receipts SET header = replace(header, 'agent', 'other') WHERE seq = 2",
-            "2 was edited",
-        ),
-        (
-            "UPDATE receipts SET body = replace(body, 'amount', 'cents') WHERE seq = 299",
-            "299 was edited",
-        ),
-        ("UPDATE receipts SET body = NULL WHERE seq = 5", "5 was edited"),
-        ("UPDATE receipts SET run = 'hidden' WHERE seq = 5", "5 was edited"),
-        ("DELETE FROM receipts WHERE seq = 257", "257 was removed"),
-        ("DELETE FROM receipts WHERE seq = 1", "1 was removed"),
-        (
-            "UPDATE receipts SET seq = -seq WHERE seq IN (3, 4); UPDATE receipts SET seq = 7 + seq WHERE seq < 0",
-            "3 was moved",
+            "UPDATE sealed_receipts SET seq = -seq WHERE seq IN (4, 7); \
+             UPDATE sealed_receipts SET seq = 11 + seq WHERE seq < 0"
+                .into(),
+            "4 was edited",
         ),
     ] {
-        site.sql(tampering);
+        site.sql(&tampering);
         let error = site.gateway().verify(None).wait().unwrap_err();
         assert!(error.kind() == ErrorKind::Damaged && error.to_string().contains(found), "{error}");
-        site.sql("DELETE FROM receipts; INSERT INTO receipts SELECT * FROM copy");
+        site.sql("DELETE FROM sealed_receipts; INSERT INTO sealed_receipts SELECT * FROM copy");
     }
 }
 
@@ -108,7 +112,7 @@ fn a_cut_off_or_rewritten_end_shows_against_a_saved_head(site: &Site) {
     done(run.run(small("b"), site.tool()));
     against_saved().unwrap();
 
-    site.sql("DELETE FROM receipts WHERE seq > 1");
+    site.sql("DELETE FROM sealed_receipts WHERE seq > 1");
     gateway.verify(None).wait().unwrap();
     assert!(against_saved().unwrap_err().contains("once had 4"));
     done(run.run(small("c"), site.tool()));

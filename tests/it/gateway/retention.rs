@@ -81,7 +81,8 @@ fn what_an_archive_left_behind_is_not_shown_and_goes_with_the_next(site: &Site) 
     let folder = tempfile::tempdir().unwrap();
     done(site.run("r").run(small("a"), site.tool()));
     gateway.archive(Duration::ZERO, folder.path().join("1"), "boss").unwrap();
-    let leave = "INSERT INTO receipts SELECT 2, run, header, hash, body FROM receipts";
+    let leave = "INSERT INTO sealed_receipts (seq, at, run, hash, headers, bodies) \
+                 SELECT 2, at, run, hash, headers, bodies FROM sealed_receipts";
     site.sql(leave);
     assert_eq!(all(&gateway, None).len(), 1);
     assert_eq!(gateway.archive(Duration::MAX, folder.path().join("2"), "boss"), Ok(None));
@@ -128,7 +129,9 @@ fn an_erased_run_keeps_its_keys_and_its_chain_and_nothing_that_it_was_given(site
     assert!(!format!("{:?}", all(&gateway, None)).contains("private"));
     assert_eq!(site.effects(), effects);
 
-    site.sql("UPDATE receipts SET body = NULL WHERE run = 'r/namesake'");
+    // No erase accounts for this.
+    let last = "(SELECT max(seq) FROM sealed_receipts)";
+    site.sql(&format!("UPDATE sealed_receipts SET bodies = NULL WHERE seq = {last}"));
     assert_eq!(gateway.verify(None).wait().unwrap_err().kind(), ErrorKind::Damaged);
 }
 
@@ -220,6 +223,7 @@ fn archives_and_the_journal_make_one_chain_and_nothing_runs_again(site: &Site) {
     // `archived` receipt accounts for it.
     let claimed = gateway.verify(None).wait().unwrap();
     done(site.run("last").run(small("z"), site.tool()));
-    site.sql(&format!("UPDATE marks SET value = '{claimed}' WHERE holder = 'archived'; DELETE FROM receipts WHERE seq <= {}", claimed.receipts()));
+    gateway.verify(None).wait().unwrap();
+    site.sql(&format!("UPDATE marks SET value = '{claimed}' WHERE holder = 'archived'; DELETE FROM sealed_receipts WHERE seq <= {}", claimed.receipts()));
     assert_eq!(gateway.verify(None).wait().unwrap_err().kind(), ErrorKind::Damaged);
 }

@@ -139,7 +139,13 @@ fn everything_stored(shop: &Shop) -> String {
             [fs::read(&shop.journal).unwrap(), log].concat()
         }
         Store::Postgres => {
-            std::process::Command::new("pg_dump").arg(&shop.journal).output().unwrap().stdout
+            let mut dump = std::process::Command::new("pg_dump");
+            // Packed rows would otherwise be dumped in hex.
+            dump.env("PGOPTIONS", "-c bytea_output=escape")
+                .arg(&shop.journal)
+                .output()
+                .unwrap()
+                .stdout
         }
     };
     String::from_utf8_lossy(&bytes).into_owned()

@@ -97,7 +97,6 @@ impl Address {
 
 /// A group as one value: each name and each value in the order of the names, after its length in four
 /// bytes. `step.sql` builds the same. An empty group has no value.
-#[cfg(any(feature = "sqlite", test))]
 pub(crate) fn join_group(group: &Group) -> Option<Vec<u8>> {
     let mut bytes = Vec::new();
     for text in group.iter().flat_map(|(name, value)| [name, value]) {

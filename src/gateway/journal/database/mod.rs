@@ -20,6 +20,7 @@ pub(super) mod receipt_pages;
 pub(in crate::gateway) mod store;
 pub(super) mod stored_action;
 pub(super) mod stored_receipts;
+pub(super) mod unmigrated;
 pub(super) mod upgrade;
 mod view;
 pub(super) mod worker;

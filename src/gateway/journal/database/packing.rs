@@ -2,7 +2,8 @@
 //!
 //! A record is mostly field names and hashes in hex, and is too short for a general compressor to gain
 //! on those. So each usual phrase becomes one byte, hex digits become the bytes that they stand for,
-//! and a text that comes again refers to its first use. This is a stored format.
+//! and a text that comes again refers to its first use. All other text is stored whole and as it is, so
+//! that a search of the file shows whether it was masked or erased. This is a stored format.
 
 use crate::gateway::api::{Error, digest};
 
@@ -11,8 +12,10 @@ use crate::gateway::api::{Error, digest};
 const REPEAT: u8 = 128;
 /// The following bytes, up to `PLAIN`, announce 1 to 32 bytes that stand for hex digits.
 const HEX: u8 = 160;
-/// The following bytes, up to `REST`, announce 1 to 63 bytes of plain text.
+/// The following bytes, up to `LONG`, announce 1 to 62 bytes of plain text.
 const PLAIN: u8 = 192;
+/// Plain text follows, after its length in two bytes.
+const LONG: u8 = 254;
 /// All that follows is plain text.
 const REST: u8 = 255;
 
@@ -67,7 +70,9 @@ pub(super) fn pack(text: &str) -> Vec<u8> {
         }
         let is_digit = |byte: &&u8| matches!(byte, b'0'..=b'9' | b'a'..=b'f');
         let digits = rest.iter().take(64).take_while(is_digit).count() / 2 * 2;
-        let is_hex = digits >= FEWEST_HEX_DIGITS;
+        // A card number is not a hash.
+        let is_hex =
+            digits >= FEWEST_HEX_DIGITS && rest.iter().take(digits).any(u8::is_ascii_lowercase);
         let (piece, after) = rest.split_at(if is_hex { digits } else { plain_length(rest) });
         rest = after;
         if let Some((number, _)) = (REPEAT..HEX).zip(&earlier).find(|(_, other)| **other == piece) {
@@ -79,7 +84,10 @@ pub(super) fn pack(text: &str) -> Vec<u8> {
             packed.push(HEX + (digits / 2 - 1) as u8);
             packed.extend(hex::decode(piece).unwrap_or_default());
         } else {
-            packed.push(PLAIN + (piece.len() - 1) as u8);
+            match piece.len() {
+                length @ ..=62 => packed.push(PLAIN + (length - 1) as u8),
+                length => packed.extend([LONG].into_iter().chain((length as u16).to_be_bytes())),
+            }
             packed.extend(piece);
         }
     }
@@ -93,9 +101,9 @@ fn longest_phrase(text: &[u8]) -> Option<(u8, &'static str)> {
     phrases.filter(|(_, it)| text.starts_with(it.as_bytes())).max_by_key(|(_, it)| it.len())
 }
 
-/// How much of the text fits in one piece, before the next phrase.
+/// How much of the text comes before the next phrase.
 fn plain_length(text: &[u8]) -> usize {
-    let most = text.len().min(usize::from(REST - PLAIN));
+    let most = text.len();
     (1..most).find(|length| longest_phrase(text.split_at(*length).1).is_some()).unwrap_or(most)
 }
 
@@ -118,7 +126,11 @@ fn unpack_bytes(mut packed: &[u8]) -> Option<Vec<u8>> {
                 let bytes = packed.split_off(..usize::from(first - HEX) + 1)?;
                 text.extend(digest::hex(bytes).as_bytes());
             }
-            PLAIN..REST => text.extend(packed.split_off(..usize::from(first - PLAIN) + 1)?),
+            LONG => {
+                let length = u16::from_be_bytes(packed.split_off(..2)?.try_into().ok()?);
+                text.extend(packed.split_off(..usize::from(length))?);
+            }
+            PLAIN..LONG => text.extend(packed.split_off(..usize::from(first - PLAIN) + 1)?),
             REST => text.extend(std::mem::take(&mut packed)),
         }
         if first >= HEX {
@@ -136,8 +148,17 @@ mod tests {
     fn any_text_comes_back_exactly_and_any_bytes_are_read_without_a_panic() {
         let mut random = fastrand::Rng::with_seed(19);
         let long = "x".repeat(LONGEST_PACKED);
-        let odd =
-            ["é😀", "\"", "\0", "0123456789abcdef", "ABCDEF012345", "7", "ticket-7", "\u{ff}"];
+        let odd = [
+            "é😀",
+            "\"",
+            "\0",
+            "0123456789abcdef",
+            "ABCDEF012345",
+            "7",
+            "ticket-7",
+            "\u{ff}",
+            long.split_at(61).0,
+        ];
         for round in 0..500 {
             let mut text = String::from(if round % 100 == 0 { long.as_str() } else { "" });
             for _ in 0..random.usize(..120) {

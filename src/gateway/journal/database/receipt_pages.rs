@@ -10,7 +10,9 @@ use crate::gateway::journal::{PAGE_BYTES, Whose, decode};
 
 pub(in crate::gateway::journal) fn chain_end(db: &mut dyn Connection) -> Result<ChainEnd, Error> {
     let sql = "SELECT seq, at, hash FROM agent_boundary.sealed_receipts ORDER BY seq DESC LIMIT 1";
-    if let Some(row) = db.query(sql, &[])?.pop() {
+    if db.is_migrated()
+        && let Some(row) = db.query(sql, &[])?.pop()
+    {
         return Ok(end_of(columns(row)?));
     }
     let sql = "SELECT seq, header, hash FROM agent_boundary.receipts ORDER BY seq DESC LIMIT 1";
@@ -58,6 +60,7 @@ impl Page<'_> {
     /// The later rows. Some may be of another run that has the same number.
     pub fn sealed(self, db: &mut dyn Connection) -> Result<Vec<Sealed>, Error> {
         let (condition, number) = match self.of {
+            _ if !db.is_migrated() => return Ok(Vec::new()),
             Whose::AllTenants => ("", None),
             Whose::Tenant => ("AND (run >> 32) = $2", Some(run_number(self.tenant, "") >> 32)),
             Whose::Run(run) => ("AND run = $2", Some(run_number(self.tenant, run))),

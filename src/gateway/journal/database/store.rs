@@ -28,6 +28,10 @@ pub(crate) trait Store: Connection {
 pub(crate) trait Connection: Send {
     /// Runs a query with `$1`-style parameters. It must name each table as `agent_boundary.TABLE`.
     fn query(&mut self, sql: &str, parameters: &[Parameter]) -> Result<Vec<Row>, Error>;
+    /// Whether the tables of this release's version exist.
+    fn is_migrated(&self) -> bool {
+        true
+    }
     /// Puts every receipt that has been committed into the chain, if this login may do that.
     fn seal(&mut self) -> Result<(), Error> {
         Ok(())

@@ -19,6 +19,7 @@ pub use logins::Login;
 
 use super::database::optimistic::{Optimistic, Request, Response, Server};
 use super::database::store::{Connection, Parameter, Row};
+use super::database::unmigrated::Unmigrated;
 use super::database::worker;
 use super::handle::{Journal, Timing};
 use super::migrations::VERSION;
@@ -53,7 +54,12 @@ impl Journal {
         let (url, for_news) = (url.to_owned(), url.to_owned());
         worker::journal(
             Box::new(move |timing| {
-                Ok(Box::new(Optimistic::new(Postgres::new(&url, may_create, timing)?)))
+                let mut postgres = Postgres::new(&url, may_create, timing)?;
+                postgres.connect_if_needed()?;
+                Ok(match timing.only_reads && postgres.version_when_opened == 1 {
+                    true => Box::new(Unmigrated(postgres)),
+                    false => Box::new(Optimistic::new(postgres)),
+                })
             }),
             Box::new(move |news| Box::new(listener::start(&for_news, news))),
         )

@@ -22,6 +22,9 @@ impl Postgres {
                 self.link.connect()?;
             }
             self.create_or_migrate()?;
+            if self.timing.only_reads && self.version_when_opened == 1 {
+                return Ok(());
+            }
             found = self.link.run_script(sql)?;
         }
         let [_, now, reads_committed] = *found else {
@@ -102,10 +105,10 @@ impl Postgres {
         let [found] = *self.link.run_script("SELECT version FROM version")? else {
             return Err(Error::damaged("it has no version"));
         };
-        if found == VERSION {
+        if found == VERSION || found == 1 && self.timing.only_reads {
             return Ok(found);
         }
-        if found != 1 || self.timing.only_reads || !self.is_owner()? {
+        if found != 1 || !self.is_owner()? {
             return Err(self.link.unavailable(migrations::mismatch(found)));
         }
         // What is created here must belong to the tables' owner, even if a superuser migrates.

@@ -42,7 +42,7 @@ DECLARE
     words text := CASE WHEN kind NOT IN ('Action', 'ErasedBodies') THEN convert_from(bytes, 'UTF8') END;
     line_end int;
 BEGIN
-    CASE CASE WHEN bytes IS NULL THEN 'no ' || kind ELSE kind END
+    CASE (CASE WHEN bytes IS NULL THEN 'no ' || kind ELSE kind END)
     WHEN 'Member' THEN INSERT INTO lists VALUES (one, two, words) ON CONFLICT (list, action) DO UPDATE SET owner = words;
     WHEN 'no Member' THEN DELETE FROM lists WHERE list = one AND action = two;
     WHEN 'Action' THEN

@@ -26,6 +26,7 @@ use super::Journal;
 use super::database::address::{Address, Group, Kind, join_group};
 use super::database::receipt_pages::chain_end;
 use super::database::store::{self, Answers, Cell, Parameter, Plan, Row, Store, Verdict};
+use super::database::unmigrated::Unmigrated;
 use super::database::{upgrade, worker};
 use super::handle::Timing;
 use super::migrations::{self, DROP_OLD_INDEXES, FIRST_SCHEMA, SECOND_SCHEMA, VERSION};
@@ -56,7 +57,12 @@ impl Journal {
         let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
         let for_news = path.clone();
         worker::journal(
-            Box::new(move |timing| Ok(Box::new(Sqlite::open(&path, may_create, timing)?))),
+            Box::new(move |timing| match Sqlite::open(&path, may_create, timing)? {
+                old if timing.only_reads && old.version_when_opened == 1 => {
+                    Ok(Box::new(Unmigrated(old)))
+                }
+                sqlite => Ok(Box::new(sqlite)),
+            }),
             Box::new(move |news| {
                 let folder =
                     locate(&for_news).map(|file| Owners::beside(&file.target).folder.clone());
@@ -130,7 +136,8 @@ impl Sqlite {
         self.retry_while_busy(|c| c.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true))?;
         let found = self.stored_version()?;
         if self.only_reads {
-            found.ok_or_else(|| failure(&self.path, "this file holds no journal"))?;
+            self.version_when_opened =
+                found.ok_or_else(|| failure(&self.path, "this file holds no journal"))?;
             return self.retry_while_busy(|c| c.execute_batch("PRAGMA query_only = ON"));
         }
         #[cfg(unix)]

@@ -151,7 +151,7 @@ fn calls_that_are_not_whole_are_not_judged_and_still_count(site: &Site) {
     let unjudged = [MissingHistory, Erased, Masked, Masked, LargeFacts].map(Err);
     assert_eq!(found, [&unjudged[..], &[Ok(Decision::Allow), Err(Sandbox)]].concat());
     assert!(!format!("{calls:?}").contains("\"4711\""));
-    assert_eq!(site.count("SELECT count(*) FROM receipts WHERE body LIKE '%@example.com%'"), 0);
+    assert_eq!(site.receipts_with("@example.com"), 0);
     assert_eq!(under(35.0)[5].now.clone().unwrap().rule.as_deref(), Some("budgets.spent"));
 }
 
@@ -176,8 +176,7 @@ fn a_change_that_may_come_from_a_gap_in_the_record_is_not_reported(site: &Site) 
     let found: Vec<_> = history(site, &gateway).into_iter().map(|call| call.now).collect();
     use Unjudged::*;
     assert_eq!(found, [Erased, MissingSpending, Masked, Masked].map(Err));
-    let leaks = "SELECT count(*) FROM receipts WHERE body LIKE '%zed@%' OR body LIKE '%sesame%'";
-    assert_eq!(site.count(leaks), 0);
+    assert_eq!(["zed@", "sesame", "third"].map(|text| site.receipts_with(text)), [0, 0, 1]);
 }
 
 fn only_the_values_that_a_reported_result_provides_are_kept(site: &Site) {
@@ -193,7 +192,7 @@ fn only_the_values_that_a_reported_result_provides_are_kept(site: &Site) {
         run.release(call("send", to, 0), true).wait().unwrap();
     }
     assert_eq!(decisions(&history(site, &gateway)), ["ann Allow Ok(Allow)", "eve Ask Ok(Ask)"]);
-    assert_eq!(site.count("SELECT count(*) FROM receipts WHERE body LIKE '%fortune%'"), 0);
+    assert_eq!(["fortune", "eve"].map(|text| site.receipts_with(text).min(1)), [0, 1]);
 }
 
 fn a_reader_sees_the_journal_as_it_was_and_cannot_write(site: &Site) {
