@@ -27,6 +27,11 @@ impl Durability {
     pub fn syncs(self) -> bool {
         matches!(self, Self::Synced | Self::SyncedWithRetries)
     }
+
+    #[cfg(any(feature = "sqlite", feature = "postgres"))]
+    pub fn retries(self) -> bool {
+        matches!(self, Self::SyncedWithRetries | Self::UnsyncedWithRetries)
+    }
 }
 
 /// Runs jobs, each in a transaction, in the order in which they were submitted.

@@ -32,11 +32,13 @@ pub(crate) struct Session {
     pub store: Box<dyn Store>,
     timing: Timing,
     known: Known,
+    /// Whether the last steps were [`Failure::Busy`]. They come again next, and are known to write.
+    was_busy: bool,
 }
 
 impl Session {
     pub fn new(store: Box<dyn Store>, timing: Timing) -> Self {
-        Self { store, timing, known: Known::default() }
+        Self { store, timing, known: Known::default(), was_busy: false }
     }
 
     /// Commits the steps together, and returns their news. Without `may_wait`, they get one attempt.
@@ -46,6 +48,7 @@ impl Session {
         may_wait: bool,
     ) -> Result<Vec<String>, Failure> {
         let outcome = self.keep_trying(batch, may_wait);
+        self.was_busy = matches!(outcome, Err(Failure::Busy));
         self.store.end();
         self.known.tidy();
         outcome
@@ -59,9 +62,13 @@ impl Session {
         let synced = batch.iter().any(|(durability, _)| durability.syncs());
         // Each attempt gets the same random ids, and so needs the same locks.
         let (since, mut randomness) = (Instant::now(), Randomness::default());
+        let will_write = self.was_busy || batch.iter().any(|(durability, _)| durability.retries());
         let mut attempt = 0;
         loop {
-            let now = self.store.begin(synced, attempt).map_err(Failure::Journal)?;
+            let now = self
+                .store
+                .begin(synced, may_wait && (will_write || attempt > 0))
+                .map_err(Failure::Journal)?;
             let draft = Draft::new(&mut *self.store, &mut self.known, attempt);
             let mut view = View::new(draft, now, &mut randomness);
             // The steps after a failed one run too, so that one check corrects the guesses of all.

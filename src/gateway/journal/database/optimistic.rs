@@ -147,7 +147,7 @@ fn verdict(response: Response) -> Verdict {
 }
 
 impl<S: Server> Store for Optimistic<S> {
-    fn begin(&mut self, synced: bool, _: u32) -> Result<u64, Error> {
+    fn begin(&mut self, synced: bool, _: bool) -> Result<u64, Error> {
         self.synced = synced;
         self.server.begin()
     }

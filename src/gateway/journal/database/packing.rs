@@ -5,6 +5,8 @@
 //! and a text that comes again refers to its first use. All other text is stored whole and as it is, so
 //! that a search of the file shows whether it was masked or erased. This is a stored format.
 
+use std::sync::LazyLock;
+
 use crate::gateway::api::{Error, digest};
 
 // Each piece starts with one byte. Those below `REPEAT` are the numbers of phrases.
@@ -63,9 +65,9 @@ pub(super) fn pack(text: &str) -> Vec<u8> {
     }
     let (mut packed, mut earlier) = (Vec::with_capacity(rest.len() / 2), Vec::new());
     while !rest.is_empty() {
-        if let Some((number, phrase)) = longest_phrase(rest) {
-            packed.push(number);
-            rest = rest.split_at(phrase.len()).1;
+        if let Some(phrase) = longest_phrase(rest) {
+            packed.push(phrase.number);
+            rest = rest.split_at(phrase.text.len()).1;
             continue;
         }
         let is_digit = |byte: &&u8| matches!(byte, b'0'..=b'9' | b'a'..=b'f');
@@ -82,29 +84,57 @@ pub(super) fn pack(text: &str) -> Vec<u8> {
         earlier.push(piece);
         if is_hex {
             packed.push(HEX + (digits / 2 - 1) as u8);
-            packed.extend(hex::decode(piece).unwrap_or_default());
+            let start = packed.len();
+            packed.resize(start + digits / 2, 0);
+            let _ = hex::decode_to_slice(piece, packed.split_at_mut(start).1);
         } else {
             match piece.len() {
                 length @ ..=62 => packed.push(PLAIN + (length - 1) as u8),
                 length => packed.extend([LONG].into_iter().chain((length as u16).to_be_bytes())),
             }
-            packed.extend(piece);
+            packed.extend_from_slice(piece);
         }
     }
     packed
 }
 
-fn longest_phrase(text: &[u8]) -> Option<(u8, &'static str)> {
+/// A phrase in [`SORTED`].
+struct Phrase {
+    text: &'static [u8],
+    number: u8,
+    /// The position of the longest other phrase that this one starts with.
+    shorter: Option<usize>,
+}
+
+static SORTED: LazyLock<Vec<Phrase>> = LazyLock::new(|| {
+    let mut all: Vec<_> = PHRASES.iter().map(|it| it.as_bytes()).zip(0..REPEAT).collect();
+    all.sort_unstable();
+    let shorter =
+        |text: &[u8]| all.iter().rposition(|(it, _)| it.len() < text.len() && text.starts_with(it));
+    all.iter().map(|&(text, number)| Phrase { text, number, shorter: shorter(text) }).collect()
+});
+
+/// Any phrase that the text starts with also starts the last phrase that does not sort after the text.
+fn longest_phrase(text: &[u8]) -> Option<&'static Phrase> {
     // No phrase starts with another byte, and this spares most positions the search.
-    text.first().filter(|byte| matches!(byte, b'"' | b',' | b'{' | b'}' | b']' | b'\n' | 0))?;
-    let phrases = (0..REPEAT).zip(PHRASES.iter().copied());
-    phrases.filter(|(_, it)| text.starts_with(it.as_bytes())).max_by_key(|(_, it)| it.len())
+    let [b'"' | b',' | b'{' | b'}' | b']' | b'\n' | 0, ..] = text else { return None };
+    let mut phrase = SORTED.get(SORTED.partition_point(|it| it.text <= text).checked_sub(1)?)?;
+    while !text.starts_with(phrase.text) {
+        phrase = SORTED.get(phrase.shorter?)?;
+    }
+    Some(phrase)
 }
 
 /// How much of the text comes before the next phrase.
 fn plain_length(text: &[u8]) -> usize {
-    let most = text.len();
-    (1..most).find(|length| longest_phrase(text.split_at(*length).1).is_some()).unwrap_or(most)
+    let mut rest = text;
+    while let [_, later @ ..] = rest {
+        rest = later;
+        if longest_phrase(rest).is_some() {
+            break;
+        }
+    }
+    text.len() - rest.len()
 }
 
 pub(super) fn unpack(packed: &[u8]) -> Result<String, Error> {
@@ -172,7 +202,7 @@ mod tests {
 
     #[test]
     fn the_stored_phrases_keep_their_numbers_and_each_is_used() {
-        assert_eq!(digest::short(PHRASES[..80].join("\u{1}")), "PHRASEHASH");
+        assert_eq!(digest::short(PHRASES[..80].join("\u{1}")), "ff127245f424a120");
         for (number, phrase) in PHRASES.iter().enumerate() {
             assert_eq!(pack(phrase), [number as u8]);
         }

@@ -9,8 +9,9 @@ use crate::gateway::api::Error;
 
 /// One connection to SQLite or Postgres.
 pub(crate) trait Store: Connection {
-    /// Begins an attempt at some steps, and returns the time. `attempt` counts from 0.
-    fn begin(&mut self, synced: bool, attempt: u32) -> Result<u64, Error>;
+    /// Begins an attempt at some steps, and returns the time. `will_write` says that they are known to
+    /// write, so that a store with one write lock need not first try to do without it.
+    fn begin(&mut self, synced: bool, will_write: bool) -> Result<u64, Error>;
     /// Whether a read costs a round trip. A step then works on what it remembers or guesses, and the
     /// commit checks all of that at once.
     fn is_distant(&self) -> bool {

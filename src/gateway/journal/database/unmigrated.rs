@@ -11,7 +11,7 @@ use crate::gateway::journal::transaction::system_time;
 pub(in crate::gateway::journal) struct Unmigrated<C>(pub C);
 
 impl<C: Connection> Store for Unmigrated<C> {
-    fn begin(&mut self, _: bool, _: u32) -> Result<u64, Error> {
+    fn begin(&mut self, _: bool, _: bool) -> Result<u64, Error> {
         Ok(system_time())
     }
 

@@ -165,12 +165,7 @@ impl Worker {
         };
         for (durability, mut job) in batch {
             job.answer(committed.clone());
-            if committed.is_err()
-                && matches!(
-                    durability,
-                    Durability::SyncedWithRetries | Durability::UnsyncedWithRetries
-                )
-            {
+            if committed.is_err() && durability.retries() {
                 self.backlog.push((durability, job));
             }
         }

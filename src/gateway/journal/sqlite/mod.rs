@@ -321,7 +321,7 @@ impl Sqlite {
 }
 
 impl Store for Sqlite {
-    fn begin(&mut self, synced: bool, attempt: u32) -> Result<u64, Error> {
+    fn begin(&mut self, synced: bool, will_write: bool) -> Result<u64, Error> {
         self.end();
         // If the file was deleted, SQLite would go on writing to it, and no other process would see
         // those writes.
@@ -336,7 +336,7 @@ impl Store for Sqlite {
             })?;
             self.synced = synced;
         }
-        self.run(if attempt == 0 { "BEGIN" } else { "BEGIN IMMEDIATE" })?;
+        self.run(if will_write { "BEGIN IMMEDIATE" } else { "BEGIN" })?;
         // A newer release may have migrated the file since it was opened.
         match self.retry_while_busy(|c| {
             c.prepare_cached("PRAGMA user_version")?.query_row([], |r| r.get(0))

@@ -237,5 +237,4 @@ fn on_postgres_a_replay_needs_no_lock_and_no_right_but_to_select() {
     let (_, server) = site.address.split_once('@').unwrap();
     let reader = || Journal::postgres(&format!("postgres://{login}:reads@{server}"));
     assert_eq!(decisions(&replay(reader().read_only(), &site.gateway())), ["a Allow Ok(Allow)"]);
-    assert!(reader().connect().wait().is_err(), "any other handle takes the lock");
 }

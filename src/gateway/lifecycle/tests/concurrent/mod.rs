@@ -96,7 +96,7 @@ impl Process {
     fn spend(&self) {
         self.send(
             &self.own_run(),
-            Request::new(Call::new("spend", json!({"amount": 60}))).minted(),
+            Request::new(Call::new("spend", json!({"amount": 60, "by": self.number}))).minted(),
         );
     }
 
@@ -211,7 +211,6 @@ fn explore(programs: [Program; 3], schedules: usize, removed: Removed) -> BTreeS
     config.stack_size = 1 << 20;
     shuttle::Runner::new(RandomScheduler::new_from_seed(19, schedules), config).run(move || {
         let (database, witness) = (Database::new(removed), Arc::<Mutex<Witness>>::default());
-        // The first run stores the gateway's setting, so that the others have nothing in common.
         gateway(&database).open("first", "agent").wait().unwrap();
         let start = |(number, program): (usize, Program)| {
             let process = Process { gateway: gateway(&database), number, witness: witness.clone() };
@@ -248,7 +247,9 @@ fn calls_that_share_no_run_key_or_budget_never_wait_for_each_other() {
             .send(&run, Request::new(Call::new("pay", json!({}))).key(process.number.to_string()));
         process.send(&run, Call::new("pay", json!({"ask": true})).into());
     };
-    assert_eq!(explore([same_calls_in_own_run; 3], 20, |_| false), ["a tool ran"].into());
+    // A process does not know yet that the journal has its policy, and offers it when it first opens a run.
+    let of_the_policy = |lock: &Lock| matches!(lock, Lock::Mark(holder, _) if holder == "settings");
+    assert_eq!(explore([same_calls_in_own_run; 3], 20, of_the_policy), ["a tool ran"].into());
 }
 
 #[test]
