@@ -238,6 +238,10 @@ fn with_budgets(mut tool: Tool, call: &Call, policy: &Compiled) -> Tool {
         let mut budget = Budget::new(&written.name.value, &written.sum.value, written.max.value);
         if let Some(per) = &written.per {
             budget = budget.per(&per.value);
+        } else if let Some(fact) = &written.per_fact {
+            budget = budget.per_fact(&fact.value);
+        } else if written.per_principal {
+            budget = budget.per_principal();
         }
         if let Some(window) = &written.window {
             budget = budget.window(window.0);

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::file::PolicyError;
 use super::loaded::Policy;
 use crate::harness::Call;
-use crate::support::labels::LABELS_FACT;
+use crate::support::labels::{LABELS_FACT, TENANT_FACT};
 
 /// Fails at the first example on which its rule does not behave as the file says.
 pub(crate) fn try_examples(policy: &Policy) -> Result<(), PolicyError> {
@@ -30,6 +30,7 @@ pub(crate) fn try_examples(policy: &Policy) -> Result<(), PolicyError> {
             if rule.reads_run() {
                 call = call.with_fact(LABELS_FACT, example.run.labels.clone());
             }
+            call = call.with_fact(TENANT_FACT, example.run.tenant.as_str());
             let concerned = compiled.rules.index.find_for(&call).contains(&n);
             // `decide` makes the call's paths absolute, which is how a rule sees a real call.
             let problem = match rule.holds(policy.decide(call).call()) {

@@ -38,6 +38,7 @@ impl Gateway {
         let tool = self.tool_of(call);
         let guarded = GuardedCall {
             args: call.args(),
+            facts: &call.facts,
             tool: &tool,
             gateway_settings: &self.settings.shared.guards,
             has_no_turns: false,

@@ -168,6 +168,7 @@ impl Run {
 fn guarded<'a>(call: &'a Call, tool: &'a Tool, settings: &'a SharedSettings) -> GuardedCall<'a> {
     GuardedCall {
         args: call.args(),
+        facts: &call.facts,
         tool,
         gateway_settings: &settings.guards,
         has_no_turns: false,

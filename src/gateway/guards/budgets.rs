@@ -39,8 +39,16 @@ pub struct Budget {
     name: String,
     sum: String,
     max: f64,
-    per: Option<String>,
+    per: Option<Per>,
     window: Option<Duration>,
+}
+
+/// What chooses the account from which a call takes its amount. The texts are JSON Pointers.
+#[derive(Clone, Debug)]
+enum Per {
+    Argument(String),
+    Fact(String),
+    Principal,
 }
 
 impl Budget {
@@ -51,12 +59,29 @@ impl Budget {
 
     /// Keeps a separate sum for each value of this argument, such as each customer. Upper and lower
     /// case count as the same value.
+    ///
+    /// The model writes the arguments, so it can get a fresh sum by naming another customer. To rule that
+    /// out, use [`per_fact`](Self::per_fact) or [`per_principal`](Self::per_principal) instead.
     #[must_use]
     pub fn per(self, argument: &str) -> Self {
-        Self { per: Some(pointer::to_argument(argument)), ..self }
+        Self { per: Some(Per::Argument(pointer::to_argument(argument))), ..self }
     }
 
-    /// Adds up the calls of all runs in the journal over this sliding window, and not of one run.
+    /// Keeps a separate sum for each value of this [fact](crate::harness::Call::with_fact), which the
+    /// host supplies. A call without the fact is denied. This replaces any earlier `per`.
+    #[must_use]
+    pub fn per_fact(self, fact: &str) -> Self {
+        Self { per: Some(Per::Fact(pointer::to_argument(fact))), ..self }
+    }
+
+    /// Keeps a separate sum for each [principal](crate::gateway::Principal) that a run acts for. A run has
+    /// only one, so this is of use with a [`window`](Self::window). This replaces any earlier `per`.
+    #[must_use]
+    pub fn per_principal(self) -> Self {
+        Self { per: Some(Per::Principal), ..self }
+    }
+
+    /// Adds up the calls of all the tenant's runs over this sliding window, and not of one run.
     #[must_use]
     pub fn window(self, window: Duration) -> Self {
         Self { window: Some(window), ..self }
@@ -102,7 +127,7 @@ struct Reservation {
 /// What one call would take from one budget.
 struct Draw<'a> {
     budget: &'a Budget,
-    /// The hash of the call's `per` argument, or of empty text if the budget has none.
+    /// The hash of what [`Budget::account_of`] gives for the call.
     account: String,
     amount: Amount,
 }
@@ -236,25 +261,61 @@ pub(crate) fn longest_window(call: &GuardedCall) -> u64 {
     call.settings().filter_map(|budget: &Budget| budget.window).max().map_or(0, millis)
 }
 
+/// Whether a fact chooses the account in one of the call's budgets.
+#[cfg(feature = "sqlite")]
+pub(crate) fn needs_facts(call: &GuardedCall) -> bool {
+    call.settings().any(|budget: &Budget| matches!(budget.per, Some(Per::Fact(_))))
+}
+
+impl Budget {
+    /// The name of the account from which this call takes its amount.
+    ///
+    /// An argument's value is put in lower case, and the other kinds start with a word in upper case. So
+    /// if budgets of one name differ in their `per`, no argument can name a principal's or a fact's account.
+    fn account_of(&self, call: &GuardedCall) -> Result<String, Cause> {
+        match &self.per {
+            None => Ok(String::new()),
+            Some(Per::Argument(argument)) => pointer::identifier(call.args, argument)
+                .map(|value| value.to_lowercase())
+                .ok_or_else(|| self.argument_must_be(argument, "one name or number")),
+            Some(Per::Fact(fact)) => {
+                let value = pointer::identifier(&call.facts.clone().into(), fact);
+                value.map(|value| format!("FACT {value}")).ok_or_else(|| self.lacks_fact(fact))
+            }
+            // The gateway sets this fact itself, over any that the host gave.
+            Some(Per::Principal) => {
+                let name = call.facts.get("principal").and_then(|it| it.get("name")?.as_str());
+                let name = name.ok_or_else(|| self.lacks_fact("principal"))?;
+                Ok(format!("PRINCIPAL {}", name.trim().to_lowercase()))
+            }
+        }
+    }
+
+    fn argument_must_be(&self, argument: &str, what: &str) -> Cause {
+        let (name, argument) = (&self.name, pointer::shown(argument));
+        let reason = format!("for the budget `{name}`, argument `{argument}` must be {what}");
+        Cause::new("arguments", reason)
+    }
+
+    /// This is not reported under the rule `arguments`, because no other arguments would help.
+    fn lacks_fact(&self, fact: &str) -> Cause {
+        let (name, fact) = (&self.name, pointer::shown(fact));
+        let reason = format!(
+            "for the budget `{name}`, the host must supply the fact `{fact}`, as one name or number"
+        );
+        Cause::new(&format!("budgets.{name}"), reason)
+    }
+}
+
 /// What the call would take from each budget of its tool.
 fn draws<'a>(call: &'a GuardedCall) -> Result<Vec<Draw<'a>>, Cause> {
     let draw = |budget: &'a Budget| {
-        let must_be = |argument: &str, what: &str| {
-            let (name, argument) = (&budget.name, pointer::shown(argument));
-            let reason = format!("for the budget `{name}`, argument `{argument}` must be {what}");
-            Cause::new("arguments", reason)
-        };
         let amounts: Option<Vec<_>> =
             pointer::values(call.args, &budget.sum).into_iter().map(amount).collect();
         let amounts = amounts
             .filter(|amounts| !amounts.is_empty())
-            .ok_or_else(|| must_be(&budget.sum, "a number that is not negative"))?;
-        let account = match &budget.per {
-            Some(per) => pointer::identifier(call.args, per)
-                .ok_or_else(|| must_be(per, "one name or number"))?,
-            None => String::new(),
-        };
-        let account = call.in_namespace(digest::sha256(account.to_lowercase()));
+            .ok_or_else(|| budget.argument_must_be(&budget.sum, "a number that is not negative"))?;
+        let account = call.in_namespace(digest::sha256(budget.account_of(call)?));
         Ok(Draw { budget, account, amount: total(amounts) })
     };
     call.settings().map(draw).collect()

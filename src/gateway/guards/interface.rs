@@ -186,6 +186,8 @@ pub(crate) enum Check {
 pub(crate) struct GuardedCall<'a> {
     /// The arguments as the tool would get them.
     pub args: &'a Value,
+    /// The facts that the rules saw: the host's, the run's and `principal`. No model wrote them.
+    pub facts: &'a Map<String, Value>,
     /// The tool's description, with the request's own settings added.
     pub tool: &'a Tool,
     pub gateway_settings: &'a GuardSettings,

@@ -92,6 +92,7 @@ impl Evaluation {
     pub fn for_guards(&self) -> GuardedCall<'_> {
         GuardedCall {
             args: self.call.args(),
+            facts: &self.call.facts,
             tool: &self.tool,
             gateway_settings: &self.settings.guards,
             has_no_turns: self.has_no_turns,

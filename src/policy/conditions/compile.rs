@@ -64,6 +64,9 @@ pub(crate) struct Reads {
     pub(crate) whole: BTreeSet<String>,
     /// Each NAME that the expression reads as `args.NAME`.
     pub(crate) arguments: BTreeSet<String>,
+    /// Whether the expression reads `run.tenant`. That does not put `run` into `whole`, because a run's
+    /// tenant never changes, and so a rule on it does not depend on what the run has seen.
+    pub(crate) tenant: bool,
 }
 
 /// Compiles an expression that may use `variables`, and finds out which of them it reads.
@@ -117,8 +120,15 @@ impl Reads {
                     select.field
                 ));
             }
+            Expr::Select(select) if free(&select.operand, "run") && select.field == "tenant" => {
+                self.tenant = true;
+                return Ok(());
+            }
             Expr::Select(select) if free(&select.operand, "run") && select.field != "labels" => {
-                return Err(format!("a run has `labels`, but no `{}`", select.field));
+                return Err(format!(
+                    "a run has `labels` and a `tenant`, but no `{}`",
+                    select.field
+                ));
             }
             Expr::Ident(name) if bound.contains(name) || CEL_NAMES.contains(&name.as_str()) => {
                 Vec::new()

@@ -15,7 +15,7 @@ use super::metering::{depth, metered};
 use super::stack::on_stack_of;
 use super::values::{ENV, convert, object};
 use crate::harness::Call;
-use crate::support::labels::LABELS_FACT;
+use crate::support::labels::{LABELS_FACT, TENANT_FACT};
 use crate::support::masks::Mask;
 
 /// The variables that a condition may use.
@@ -44,7 +44,8 @@ impl Condition {
             names.extend(reads.arguments.iter().map(|name| format!("args.{name}")));
         }
         let condition = Self { program, metered, is_deep, names, reads };
-        if condition.reads.whole.is_empty() && condition.reads.arguments.is_empty() {
+        let Reads { whole, arguments, tenant, .. } = &condition.reads;
+        if whole.is_empty() && arguments.is_empty() && !tenant {
             let always = condition.holds(&Call::new("", Value::Null))?;
             return always.then_some(condition).ok_or_else(|| "this can never match".into());
         }
@@ -74,7 +75,7 @@ impl Condition {
 
     fn evaluate(&self, call: &Call) -> Result<bool, String> {
         let principal = self.reads.whole.contains("principal").then(|| principal(&call.facts));
-        let run = self.reads_run().then(|| run(&call.facts));
+        let run = (self.reads_run() || self.reads.tenant).then(|| run(&call.facts));
         let kept = self.names.iter().map(|name| (name.as_str(), OnceLock::new())).collect();
         let variables = Variables {
             call,
@@ -156,9 +157,12 @@ impl<'a> Variables<'a> {
     }
 }
 
-/// What a call's facts say about its run. Outside a gateway, it has no labels.
+/// What a call's facts say about its run. Outside a gateway, it has no labels, and its tenant has the empty name.
 fn run(facts: &Map<String, Value>) -> Value {
-    serde_json::json!({"labels": facts.get(LABELS_FACT).unwrap_or(&Value::Array(Vec::new()))})
+    serde_json::json!({
+        "labels": facts.get(LABELS_FACT).unwrap_or(&Value::Array(Vec::new())),
+        "tenant": facts.get(TENANT_FACT).unwrap_or(&"".into()),
+    })
 }
 
 /// The principal in a call's facts. If the host set none, it is `agent`, with no roles.

@@ -14,6 +14,7 @@ use crate::policy::presets::host_of;
 use crate::policy::rules::{Addition, Compiled, Match, ToolTable, sounds_like_removing};
 use crate::policy::shell;
 use crate::support::built_in::is_built_in;
+use crate::support::labels::TENANT_FACT;
 
 /// A boundary runs a policy in two steps. `resolve` judges the call as it was sent, and says how to
 /// make its paths absolute. `judge` then runs the `[[rules]]` on the rewritten call.
@@ -83,6 +84,7 @@ impl Evaluation<'_> {
             self.note_default(verdict.fix(format!("add the line [tools.{}]", call.name())));
         }
         self.is_agents_shell = tables.iter().any(|tool| is_agents_shell(tool));
+        self.has_tenant = call.facts.get(TENANT_FACT).is_some_and(|tenant| tenant != "");
         let mut arguments = Arguments {
             call,
             host,

@@ -36,6 +36,8 @@ pub(crate) struct Evaluation<'a> {
     pub(super) looked_at: BTreeMap<(PathBuf, Deleting), Option<String>>,
     /// Whether the call is one of a coding agent's own shell tool.
     pub(crate) is_agents_shell: bool,
+    /// Whether the call's run names a tenant.
+    pub(crate) has_tenant: bool,
     /// Set while a line is judged as one that runs in the sandbox.
     pub(crate) inside: Option<Inside>,
     /// Where the call runs, once it has been judged. `None` if the sandbox does not apply to it.
@@ -67,6 +69,7 @@ impl<'a> Evaluation<'a> {
             matches: Vec::new(),
             looked_at: BTreeMap::new(),
             is_agents_shell: false,
+            has_tenant: false,
             inside: None,
             confinement: None,
         }

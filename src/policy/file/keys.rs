@@ -289,8 +289,8 @@ pub(crate) struct Rule {
     pub name: At<String>,
     /// The tools that the rule applies to, as names or globs.
     pub tools: At<Words>,
-    /// A CEL condition over `args`, `tool`, `facts`, `principal.name`, `principal.roles` and
-    /// `run.labels`. Without it, the rule matches every call of its tools.
+    /// A CEL condition over `args`, `tool`, `facts`, `principal.name`, `principal.roles`,
+    /// `run.labels` and `run.tenant`. Without it, the rule matches every call of its tools.
     pub when: Option<At<String>>,
     pub decision: Objects,
     /// Lets a matching call run, and records it as observed. Use this to try a new rule.
@@ -334,6 +334,7 @@ pub(crate) struct Example {
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct ExampleRun {
     pub labels: Vec<String>,
+    pub tenant: String,
 }
 
 /// The user or service for which an example call is made.
@@ -376,6 +377,11 @@ pub(crate) struct Budget {
     pub max: At<f64>,
     /// An argument, such as `customer`. Each of its values gets a separate budget.
     pub per: Option<At<String>>,
+    /// Like `per`, for a fact that the host supplies with each call, and that the model cannot choose.
+    pub per_fact: Option<At<String>>,
+    /// Gives each principal a separate budget. Use it with a `window`, since a run has only one principal.
+    #[serde(default)]
+    pub per_principal: bool,
     /// A period, such as `24h`. If it is set, the sum covers all runs in that period, and not one run.
     pub window: Option<Span>,
 }

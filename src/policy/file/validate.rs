@@ -109,13 +109,24 @@ pub(crate) fn run_setting_mistakes(
     for budget in &file.budgets {
         let mut namesakes =
             file.budgets.iter().filter(|other| other.name.value == budget.name.value);
+        let kinds_of_per =
+            |it: &Budget| [it.per.is_some(), it.per_fact.is_some(), it.per_principal];
         let terms = |budget: &Budget| {
-            (budget.max.value, budget.window.map(|window| window.0), budget.per.is_some())
+            (budget.max.value, budget.window.map(|window| window.0), kinds_of_per(budget))
         };
+        require(
+            kinds_of_per(budget).iter().filter(|is_set| **is_set).count() < 2,
+            &budget.name.span,
+            "a budget may have only one of `per`, `per_fact` and `per_principal`",
+        );
+        if let Some(fact) = &budget.per_fact {
+            let is_plain = is_name(&fact.value) && !fact.value.ends_with('?');
+            require(is_plain, &fact.span, "write the name of a fact, which cannot be optional");
+        }
         require(
             namesakes.all(|other| terms(other) == terms(budget)),
             &budget.name.span,
-            "budgets of one name share one sum, so they must agree in `max`, `window` and having a `per`",
+            "budgets of one name share one sum, so they must agree in `max`, `window` and having a `per`, `per_fact` or `per_principal`",
         );
     }
     let arguments = file.budgets.iter().flat_map(|budget| budget.per.iter().chain([&budget.sum]));

@@ -15,6 +15,7 @@ mod rules;
 mod sandboxed;
 mod shadowed;
 mod shell;
+mod tenants;
 mod tools;
 #[cfg(feature = "gateway")]
 mod untrusted;

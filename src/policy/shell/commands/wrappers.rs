@@ -65,7 +65,7 @@ const WRAPPERS: &[Wrapper] = &[
              pipx run,git bisect run,mise exec,asdf exec,xcrun", ""),
     Wrapper { runs_nothing: "-v -V", ..wrapper("command", "") },
     wrapper("exec", "-a"),
-    wrapper("harness exec,harness mcp", "--policy --journal --run --wait --principal --role --timeout --max-output --allow-missing"),
+    wrapper("harness exec,harness mcp", "--policy --journal --tenant --run --wait --principal --role --timeout --max-output --allow-missing"),
     wrapper("nice,ionice", "-n -c --adjustment --class"),
     wrapper("time", "-f -o --format --output"),
     wrapper("stdbuf", "-i -o -e --input --output --error"),

@@ -458,6 +458,7 @@ impl Shell<'_, '_> {
                 name
             }
         };
+        self.deny_if_tenants_variable(name);
         // An empty array has no value to count.
         self.spend(usize::from(values.is_empty()), name.len());
         for value in values {

@@ -79,6 +79,7 @@ impl Shell<'_, '_> {
                     words.push(word);
                 } else if let Some((variable, value)) = word.text.split_once('=') {
                     self.leave_if_switched_off(variable, value);
+                    self.deny_if_tenants_variable(variable);
                 }
             }
             if !self.spend(words.len(), piece.len()) {
