@@ -19,7 +19,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use agent_boundary::policy::PolicyError;
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::parser::ValueSource;
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use miette::{
     GraphicalReportHandler, GraphicalTheme, LabeledSpan, MietteDiagnostic, NamedSource, Report,
 };
@@ -80,7 +81,7 @@ enum Command {
     Resolve(resolve::Options),
     /// End a run for good
     Cancel(cancel::Options),
-    /// Hold every write of every agent on this journal
+    /// Hold every write of every agent on this journal, or with --tenant in that tenant
     Pause(ApproverOptions),
     /// End a pause
     Unpause(ApproverOptions),
@@ -132,10 +133,13 @@ enum Command {
 
 /// Runs the command that the arguments of this process name.
 pub fn main() -> ExitCode {
-    let cli = Cli::try_parse().unwrap_or_else(|error| exit_for_usage(&error));
+    let matches = Cli::command().try_get_matches().unwrap_or_else(|error| exit_for_usage(&error));
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| exit_for_usage(&error));
     // `exec` reports its own failures as 125, because 1 and 2 could come from the command that it ran.
     let own_failure = matches!(cli.command, Command::Exec(_)).then_some(exec::OWN_FAILURE);
-    let (status, message) = match dispatch(cli) {
+    let (status, message) = match refuse_tenant(&cli.command, matches.value_source("tenant"))
+        .and_then(|()| dispatch(cli))
+    {
         Ok(status) => return ExitCode::from(status),
         // The reader left early, as in `harness check | head`. A shell reports 141 for a program that
         // SIGPIPE ended. Status 0 would claim that the calls which were never checked are allowed.
@@ -158,6 +162,30 @@ fn exit_for_usage(error: &clap::Error) -> ! {
         std::process::exit(exec::OWN_FAILURE.into());
     }
     error.exit()
+}
+
+/// Fails if a tenant is named for a command that cannot keep to one. `source` says how it was named.
+///
+/// A command that opens no tenant's journal ignores the variable, which may be set for a whole shell.
+fn refuse_tenant(command: &Command, source: Option<ValueSource>) -> Result<(), Failure> {
+    let Some(source) = source else { return Ok(()) };
+    let why = match command {
+        Command::Archive(_) => "an archive holds the receipts of every tenant",
+        Command::Log(options) if options.verify => "all tenants' receipts are in one chain",
+        Command::Journal(journal::Command::Migrate | journal::Command::Grant { .. }) => {
+            "this changes the journal for every tenant"
+        }
+        _ if source != ValueSource::CommandLine => return Ok(()),
+        Command::Allow(_) | Command::Init(_) | Command::Journal(_) => {
+            "a policy is for every tenant that uses it"
+        }
+        Command::Gate(_) | Command::Load(_) | Command::Prove(_) | Command::Verify(_) => {
+            "this tests with runs of its own, which have no tenant"
+        }
+        Command::Completions { .. } | Command::Schema => "this is the same for every tenant",
+        _ => return Ok(()),
+    };
+    Err(Failure::Input(format!("{why}; run it without --tenant and HARNESS_TENANT")))
 }
 
 /// Runs the command, and returns the status to exit with.

@@ -82,12 +82,16 @@ impl Entry {
         let since = Duration::from_millis(self.requested_at().min(253_402_300_799_000));
         let requested = humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + since);
         let call = self.call();
-        json!({
+        let mut json = json!({
             "id": self.id(), "run": self.run(), "tool": call.name(), "args": call.args(),
             "digest": self.digest(), "state": self.state(), "cwd": call.cwd(), "principal": self.requester(),
             "requested": requested.to_string(), "asks": asks, "reason": self.reason(), "links": self.links(), "grantable": self.grantable(),
             "origins": self.origins(),
-        })
+        });
+        if let Some(fields) = json.as_object_mut().filter(|_| !self.tenant().is_empty()) {
+            fields.insert("tenant".into(), self.tenant().into());
+        }
+        json
     }
 
     /// The action as `approvals.notify` reads it. Its origins only say where to look, because a

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::support::approver::display::entry_json;
 use crate::support::principals::ApproverOptions;
-use crate::support::{Failure, GlobalOptions, gateways};
+use crate::support::{Failure, GlobalOptions, gateways, tenants};
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -21,7 +21,9 @@ pub(crate) fn run(Options { run, by }: &Options, global: &GlobalOptions) -> Resu
     let too_late = gateway.cancel(run, by.signed()).wait()?;
     let entries: Value = too_late.iter().map(entry_json).collect();
     let json = json!({"run": run, "cancelled": true, "too_late": entries});
-    global.print(&json, &format!("Cancelled {run}."))?;
+    let tenant = global.tenant_name();
+    let text = format!("Cancelled {run}{}.", tenants::suffix(tenant));
+    global.print(&tenants::with_key(json, tenant), &text)?;
     if !global.json {
         for entry in &too_late {
             writeln!(anstream::stdout(), "This had already begun, and may take effect: {entry}")?;

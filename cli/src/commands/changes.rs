@@ -68,14 +68,14 @@ pub(crate) fn run(options: &Options, global: &GlobalOptions) -> Result<(), Failu
             write_diff(out, diff_of(change)?.unwrap_or_default().split_terminator('\n'))?;
         }
     }
-    let name = visible(&run);
+    let (name, harness) = (visible(&run), global.harness());
     Ok(match (global.json, shown, record.undone_by(&run)?) {
         (true, ..) => Ok(()),
         (_, 0, _) => writeln!(out, "No call of {name} changed a file."),
         (.., Some(undo)) => writeln!(out, "{name} was undone, in whole or in part, by {undo}."),
         (.., None) => writeln!(
             out,
-            "{} changed files. `harness undo {name}` takes back all, or with --to ID those from one call on.",
+            "{} changed files. `{harness} undo {name}` takes back all, or with --to ID those from one call on.",
             count(shown, "call")
         ),
     }?)

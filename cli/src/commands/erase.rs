@@ -4,7 +4,7 @@
 use serde_json::json;
 
 use crate::support::principals::ApproverOptions;
-use crate::support::{Failure, GlobalOptions, gateways, undo};
+use crate::support::{Failure, GlobalOptions, gateways, tenants, undo};
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -20,6 +20,8 @@ pub(crate) fn run(Options { run, by }: &Options, global: &GlobalOptions) -> Resu
     let files = if undo::prune::erase(run, global)? { " It can no longer be undone." } else { "" };
     let has_archives = gateway.first_head().wait()?.receipts() > 0;
     let warning = if has_archives { " What archives hold of it is still there." } else { "" };
-    let text = format!("Erased {run}. Its actions: {actions}.{files}{warning}");
-    Ok(global.print(&json!({"run": run, "actions": actions}), &text)?)
+    let tenant = tenants::suffix(global.tenant_name());
+    let text = format!("Erased {run}{tenant}. Its actions: {actions}.{files}{warning}");
+    let json = tenants::with_key(json!({"run": run, "actions": actions}), global.tenant_name());
+    Ok(global.print(&json, &text)?)
 }

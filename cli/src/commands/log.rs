@@ -10,7 +10,7 @@ use clap::ValueEnum;
 use serde_json::json;
 
 use crate::support::output::{gist, terminal_safe, time};
-use crate::support::{Failure, GlobalOptions, gateways};
+use crate::support::{Failure, GlobalOptions, gateways, tenants};
 
 const EXAMPLES: &str = "Examples:
   harness log --decision deny --tool Bash
@@ -34,7 +34,7 @@ pub(crate) struct Options {
     follow: bool,
     /// Check the whole chain, and print its head
     #[arg(long, conflicts_with_all = ["tool", "decision", "follow"])]
-    verify: bool,
+    pub(crate) verify: bool,
     /// A head that `--verify` printed earlier
     #[arg(long, requires = "verify")]
     head: Option<Head>,
@@ -140,5 +140,6 @@ fn line(receipt: &Receipt, call: Option<String>) -> String {
         Some(reason.clone()).filter(|reason| !reason.is_empty()),
     ];
     let parts: Vec<_> = parts.into_iter().flatten().collect();
+    let run = format!("{run}{}", tenants::suffix(&receipt.tenant));
     visible(&format!("{}  {event:11}  {run}  {}", time(receipt.at), parts.join(" ")))
 }

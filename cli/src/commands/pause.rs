@@ -1,18 +1,26 @@
-//! `harness pause` and `harness unpause`: hold every write on a journal, and let writes go on again.
+//! `harness pause` and `harness unpause`: hold every write on a journal or in one tenant, and let writes go on again.
 
 use serde_json::json;
 
 use crate::support::principals::ApproverOptions;
-use crate::support::{Failure, GlobalOptions, gateways};
+use crate::support::{Failure, GlobalOptions, gateways, tenants};
 
 pub(crate) fn pause(by: &ApproverOptions, global: &GlobalOptions) -> Result<(), Failure> {
     let gateway = gateways::for_approver_on(global.open_journal()?, global);
     gateway.pause(by.signed()).wait()?;
-    Ok(global.print(&json!({"paused": true}), "All writes are held until `harness unpause`.")?)
+    let text = match global.tenant.as_deref().map(tenants::option) {
+        Some(option) => format!("This tenant's writes are held until `harness {option} unpause`."),
+        None => "All writes are held until `harness unpause`.".into(),
+    };
+    Ok(global.print(&tenants::with_key(json!({"paused": true}), global.tenant_name()), &text)?)
 }
 
 pub(crate) fn unpause(by: &ApproverOptions, global: &GlobalOptions) -> Result<(), Failure> {
     let gateway = gateways::for_approver_on(global.open_journal()?, global);
     gateway.unpause(by.signed()).wait()?;
-    Ok(global.print(&json!({"paused": false}), "Writes may go on.")?)
+    let text = match global.tenant {
+        Some(_) => "This tenant's writes may go on, unless the whole journal is paused.",
+        None => "Writes may go on.",
+    };
+    Ok(global.print(&tenants::with_key(json!({"paused": false}), global.tenant_name()), text)?)
 }

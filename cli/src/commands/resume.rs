@@ -9,7 +9,7 @@ use crate::frontends::supervised::options::{EXAMPLES, LoopOptions};
 use crate::frontends::supervised::report::report;
 use crate::frontends::supervised::setup::{Setup, Start};
 use crate::support::locations;
-use crate::support::{Failure, GlobalOptions, gateways};
+use crate::support::{Failure, GlobalOptions, gateways, tenants};
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -52,12 +52,14 @@ pub(crate) fn run(
     }
     let mut all_are_done = true;
     for status in ready {
-        match resume(&status, options, global) {
+        let gateway = gateway.clone().tenant(&status.tenant);
+        match resume(&status, options, &global.in_tenant(&status.tenant)) {
             Ok(is_done) => all_are_done &= is_done,
             // Another process resumed this run first.
             Err(Failure::Refused(_)) if !gateway.status(&status.run).wait()?.is_ready => {}
             Err(failure) => {
-                writeln!(io::stderr(), "error: {}: {failure}", visible(&status.run))?;
+                let (run, tenant) = (visible(&status.run), tenants::suffix(&status.tenant));
+                writeln!(io::stderr(), "error: {run}{tenant}: {failure}")?;
                 all_are_done = false;
             }
         }

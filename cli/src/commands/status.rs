@@ -14,7 +14,7 @@ use crate::support::activity::{Activity, Decided, Observed};
 use crate::support::output::{gist, shortened, terminal_safe, time};
 use crate::support::undo::display::{self, count, deed};
 use crate::support::undo::history::Record;
-use crate::support::{Failure, GlobalOptions, gateways, observing};
+use crate::support::{Failure, GlobalOptions, gateways, observing, tenants};
 
 /// How many lines each list may have, so that all of them fit on one screen.
 const LINES: usize = 8;
@@ -37,6 +37,8 @@ pub(crate) fn run(run: Option<&str>, global: &GlobalOptions) -> Result<(), Failu
         writeln!(io::stdout(), "No run is unfinished.")?;
     }
     for status in &found {
+        let gateway = gateway.clone().tenant(&status.tenant);
+        let global = &global.in_tenant(&status.tenant);
         let labels = gateway.labels_of(&status.run).wait()?;
         if status.scope.starts_with("hook ") {
             report_hook_run(&gateway, status, &labels, global)?;
@@ -77,7 +79,7 @@ fn report_other_run(
         return Ok(writeln!(out, "{}", terminal_safe(&fields.into()))?);
     }
     report_with_labels(status, Some(labels), global)?;
-    Ok(write_observed(out, &observed)?)
+    Ok(write_observed(out, &observed, &global.harness())?)
 }
 
 fn latest_hook_run(
@@ -128,6 +130,7 @@ fn report_hook_run(
         return Ok(writeln!(out, "{}", terminal_safe(&fields.into()))?);
     }
 
+    let harness = global.harness();
     // A conversation can be resumed, so its run stays open in the journal after the host has quit.
     let progress = Some(format!("{}, ", status.progress)).filter(|it| it != "open, ");
     let of_which = match observed.len() {
@@ -137,7 +140,7 @@ fn report_hook_run(
     writeln!(
         out,
         "{}: {}last active {}\n  {} ran{of_which}, {} refused, {} waiting",
-        visible(run),
+        visible(run) + &tenants::suffix(&status.tenant),
         progress.unwrap_or_default(),
         time(activity.last_at),
         count(ran.len(), "call"),
@@ -150,22 +153,22 @@ fn report_hook_run(
     let latest = ran.iter().rev().take(3).rev();
     write_list(
         out,
-        "Latest calls (`harness log` has all):",
+        &format!("Latest calls (`{harness} log` has all):"),
         latest.map(|call| brief(&call.title())),
     )?;
     if let Some(record) = &record {
         let heading = match record.undone_by(run)? {
             Some(undo) => format!("Changed (since undone, in whole or in part, by {undo}):"),
-            None => {
-                "Changed (`harness changes` shows by which call, `harness undo` takes it back):"
-                    .into()
-            }
+            None => format!(
+                "Changed (`{harness} changes` shows by which call, `{harness} undo` takes it back):"
+            ),
         };
         write_list(out, &heading, display::lines(&record.store.project, &changes, deed, LINES))?;
     }
-    write_observed(out, &observed)?;
-    write_list(out, "Refused:", refusal_lines(&refused))?;
-    let heading = "Waits for you (`harness pending` shows all of each, and how to answer):";
+    write_observed(out, &observed, &harness)?;
+    write_list(out, "Refused:", refusal_lines(&refused, &harness))?;
+    let heading =
+        &format!("Waits for you (`{harness} pending` shows all of each, and how to answer):");
     let more = (waiting.len() > LINES).then(|| format!("and {} more", waiting.len() - LINES));
     let line =
         |it: &Waiting| format!("{}  {}", it.action, brief(&format!("{} {}", it.tool, it.call)));
@@ -198,25 +201,33 @@ fn observed_json(observed: &[(&Decided, &Observed)]) -> Option<(String, Value)> 
     (!observed.is_empty()).then(|| ("observed".into(), observed.iter().map(one).collect()))
 }
 
-fn write_observed(out: &mut impl Write, observed: &[(&Decided, &Observed)]) -> io::Result<()> {
+fn write_observed(
+    out: &mut impl Write,
+    observed: &[(&Decided, &Observed)],
+    harness: &str,
+) -> io::Result<()> {
     let line = |(call, it): &(&Decided, &Observed)| {
         format!("{:4}  {}  [{}]", it.decision, brief(&call.title()), visible(&it.rule))
     };
-    let lines = latest_lines(observed.iter().map(line), "observed");
+    let lines = latest_lines(observed.iter().map(line), harness, "observed");
     write_list(out, "Ran, but would have been stopped:", lines)
 }
 
-fn refusal_lines(refused: &[&Decided]) -> Vec<String> {
+fn refusal_lines(refused: &[&Decided], harness: &str) -> Vec<String> {
     let line = |call: &&Decided| {
         let rule = visible(call.rule.as_ref().unwrap_or(&call.state));
         format!("{}  [{rule}]", brief(&call.title()))
     };
-    latest_lines(refused.iter().map(line), "deny")
+    latest_lines(refused.iter().map(line), harness, "deny")
 }
 
 /// The last of these lines. One that came again and again, as a refused connection does, is counted.
 /// `decision` is the filter with which `harness log` shows the others.
-fn latest_lines(lines: impl DoubleEndedIterator<Item = String>, decision: &str) -> Vec<String> {
+fn latest_lines(
+    lines: impl DoubleEndedIterator<Item = String>,
+    harness: &str,
+    decision: &str,
+) -> Vec<String> {
     let mut times = indexmap::IndexMap::<_, usize>::new();
     for line in lines.rev() {
         *times.entry(line).or_default() += 1;
@@ -227,7 +238,7 @@ fn latest_lines(lines: impl DoubleEndedIterator<Item = String>, decision: &str) 
     };
     let earlier = times.len().saturating_sub(LINES);
     let earlier =
-        (earlier > 0).then(|| format!("{earlier} earlier: `harness log --decision {decision}`"));
+        (earlier > 0).then(|| format!("{earlier} earlier: `{harness} log --decision {decision}`"));
     earlier.into_iter().chain(times.iter().take(LINES).rev().map(line)).collect()
 }
 

@@ -60,7 +60,7 @@ pub(crate) fn run(options: &Options, global: &GlobalOptions) -> Result<bool, Fai
     let (project, out) = (&record.store.project, &mut io::stdout());
     let mut undo = None;
     if !global.json {
-        show(out, &record, &run, &plan)?;
+        show(out, &record, &run, &plan, &global.harness())?;
     }
     let is_wanted = !plan.steps.is_empty() && (options.yes || !global.json && is_confirmed()?);
     if is_wanted {
@@ -72,7 +72,7 @@ pub(crate) fn run(options: &Options, global: &GlobalOptions) -> Result<bool, Fai
                 writeln!(out, "{}", left_line(project, path, &left.why))?;
             }
             let done = count(plan.steps.len(), "path");
-            writeln!(out, "Put back {done}. `harness undo {name}` takes this back.")?;
+            writeln!(out, "Put back {done}. `{} undo {name}` takes this back.", global.harness())?;
         }
     } else if !plan.steps.is_empty() && !global.json {
         writeln!(out, "Nothing was changed. To go ahead without being asked, give --yes.")?;
@@ -92,11 +92,17 @@ fn prepare(global: &GlobalOptions) -> Result<(), Failure> {
     Ok(global.print(&json!({"project": project}), &format!("{project} is recorded."))?)
 }
 
-fn show(out: &mut impl Write, record: &Record, run: &str, plan: &Plan) -> Result<(), Failure> {
+fn show(
+    out: &mut impl Write,
+    record: &Record,
+    run: &str,
+    plan: &Plan,
+    harness: &str,
+) -> Result<(), Failure> {
     let (project, name) = (&record.store.project, visible(run));
     if plan.steps.is_empty() {
         let hint = match (record.undone_by(run)?, record.other_run(run)?) {
-            (Some(undo), _) => format!(" `harness undo {undo}` takes its last undo back."),
+            (Some(undo), _) => format!(" `{harness} undo {undo}` takes its last undo back."),
             (None, Some(other)) => format!(" Another run that changed files is {other}."),
             (None, None) => String::new(),
         };

@@ -3,6 +3,7 @@
 use agent_boundary::gateway::Entry;
 use agent_boundary::harness::{Call, visible};
 use agent_boundary::policy::{Addition, Lift, Policy};
+use agent_boundary::support::labels::TENANT_FACT;
 
 use super::GlobalOptions;
 use super::locations::POLICY;
@@ -20,7 +21,9 @@ pub(crate) fn for_call(
     (call, rule): (&Call, &str),
     global: &GlobalOptions,
 ) -> Option<String> {
-    let lift = LIFTABLE_RULES.contains(&rule).then(|| policy.lift(call))?;
+    let lift = LIFTABLE_RULES
+        .contains(&rule)
+        .then(|| policy.lift(&call.clone().with_fact(TENANT_FACT, global.tenant_name())))?;
     line(policy, &lift, global).filter(|_| lift.rules.iter().any(|lifted| lifted == rule))
 }
 
@@ -32,7 +35,7 @@ pub(crate) fn for_entry(policy: &Policy, entry: &Entry, global: &GlobalOptions) 
     if !is_liftable || !folder.starts_with(policy.project()) {
         return None;
     }
-    for_call(policy, (entry.call(), asks.first()?.rule()), global)
+    for_call(policy, (entry.call(), asks.first()?.rule()), &global.in_tenant(entry.tenant()))
 }
 
 /// The sentence in which a model passes such a line on. It ends with a space, so that another can follow.

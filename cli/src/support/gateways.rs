@@ -1,4 +1,4 @@
-//! Builds the gateways that the commands work through.
+//! Builds the gateways that the commands work through. Each is confined to `--tenant`, if that is given.
 
 use agent_boundary::gateway::{Gateway, Journal};
 use agent_boundary::harness::Boundary;
@@ -16,8 +16,9 @@ pub(crate) fn for_front_end(
     policy: &Policy,
     sees: Sees,
     journal: Journal,
+    global: &GlobalOptions,
 ) -> Result<Gateway, PolicyError> {
-    let mut gateway = policy.gateway_for(sees, journal)?;
+    let mut gateway = global.confine(policy.gateway_for(sees, journal)?);
     if let Some(command) = policy.notify_command() {
         gateway = gateway.notifier(move |gateway, entry| notify::send(&command, gateway, entry));
     }
@@ -45,9 +46,9 @@ pub(crate) fn for_approver_on(journal: Journal, global: &GlobalOptions) -> Gatew
     if let Ok(policy) = global.load_policy(Loader::default())
         && let Ok(gateway) = policy.gateway_for(Sees::Speech, journal.clone())
     {
-        return gateway;
+        return global.confine(gateway);
     }
-    Gateway::new(Boundary::new(), journal)
+    global.confine(Gateway::new(Boundary::new(), journal))
 }
 
 /// Has a gateway take each result as the text of an MCP server's reply, as the proxy's does. Masks and

@@ -3,8 +3,9 @@
 use std::ffi::OsString;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
-use agent_boundary::gateway::Journal;
+use agent_boundary::gateway::{Gateway, Journal};
 use agent_boundary::harness::visible;
 use agent_boundary::policy::{Loader, Policy, Sees};
 use agent_boundary::support::placeholder::is_placeholder;
@@ -16,6 +17,7 @@ use super::locations::{
     POLICY, absolute, current_folder, default_journal, is_url, is_user_policy, user_policy,
 };
 use super::output::terminal_safe;
+use super::tenants;
 
 #[derive(Args, Clone)]
 pub(crate) struct GlobalOptions {
@@ -31,12 +33,51 @@ pub(crate) struct GlobalOptions {
         hide_env_values = true
     )]
     pub(crate) journal: Option<OsString>,
+    /// Work in this tenant, and see no other. Without it, listings, ids and a pause cover all tenants
+    #[arg(
+        long,
+        global = true,
+        value_name = "NAME",
+        env = tenants::VARIABLE,
+        value_parser = tenants::parse
+    )]
+    pub(crate) tenant: Option<String>,
     /// Print JSON Lines
     #[arg(long, global = true)]
     pub(crate) json: bool,
 }
 
 impl GlobalOptions {
+    /// The tenant in which a run's name is meant. Without `--tenant` that is the one with the empty name.
+    pub(crate) fn tenant_name(&self) -> &str {
+        self.tenant.as_deref().unwrap_or_default()
+    }
+
+    /// Confines a gateway to the named tenant. Unlike for the other options, an empty value does not count
+    /// as unset. Otherwise `--tenant "$CUSTOMER"` would show every tenant whenever the variable is missing.
+    pub(crate) fn confine(&self, gateway: Gateway) -> Gateway {
+        self.tenant.as_deref().into_iter().fold(gateway, Gateway::tenant)
+    }
+
+    /// These options for one of the runs that a listing has found, which may be in any tenant.
+    pub(crate) fn in_tenant(&self, tenant: &str) -> Self {
+        let is_same = tenant == self.tenant_name();
+        Self {
+            tenant: if is_same { self.tenant.clone() } else { Some(tenant.into()) },
+            ..self.clone()
+        }
+    }
+
+    /// How a follow-up command starts, so that it finds the same tenant's runs.
+    pub(crate) fn harness(&self) -> String {
+        tenants::harness(self.tenant_name())
+    }
+
+    /// Tells a child process the tenant. It would otherwise inherit a variable that `--tenant` has overridden.
+    pub(crate) fn pass_tenant_to(&self, command: &mut Command) {
+        command.envs(self.tenant.iter().map(|tenant| (tenants::VARIABLE, tenant)));
+    }
+
     /// The policy that `--policy` or `HARNESS_POLICY` names. An empty value counts as unset.
     pub(crate) fn named_policy(&self) -> Option<PathBuf> {
         self.policy.as_ref().filter(|path| !path.is_empty()).map(Into::into)

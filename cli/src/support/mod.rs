@@ -3,6 +3,7 @@
 //! - Options: [`GlobalOptions`], [`principals`], and the default paths in [`locations`].
 //! - [`live_policy`] notices edits of the policy's file. [`policy_edit`] makes them, and [`allow_lines`] names
 //!   the one that would lift a refusal.
+//! - [`tenants`] names a tenant in output, and in the state outside the journal.
 //! - [`observing`] warns of a policy that is not enforced.
 //! - Errors and printing: [`Failure`], [`output`].
 //! - Gateways: [`gateways`] builds them, with [`notify`] and [`telemetry`]. [`approver`] answers through one.
@@ -46,6 +47,7 @@ pub(crate) mod sandbox;
 pub(crate) mod sandbox_stops;
 pub(crate) mod stdio;
 pub(crate) mod telemetry;
+pub(crate) mod tenants;
 pub(crate) mod undo;
 pub(crate) mod unpublished_ports;
 pub(crate) mod whole_file;

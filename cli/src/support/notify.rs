@@ -13,7 +13,7 @@ use std::{env, thread};
 use agent_boundary::gateway::{Entry, Gateway};
 use serde::{Deserialize, Serialize};
 
-use super::GlobalOptions;
+use super::{GlobalOptions, tenants};
 
 /// The file or URL of this process's journal, in which a failed notification is recorded.
 static JOURNAL: OnceLock<PathBuf> = OnceLock::new();
@@ -45,14 +45,14 @@ pub(super) fn send(command: &[String], gateway: &Gateway, entry: &Entry) {
         action: entry.id().into(),
         input: entry.to_notification().to_string(),
     };
-    if let Err(error) = start(&notification) {
+    if let Err(error) = start(&notification, entry.tenant()) {
         let why = format!("`approvals.notify` did not start: {error}");
         let _ = writeln!(io::stderr(), "harness: {why}");
         drop(gateway.notification_failed(entry.id(), &why, true));
     }
 }
 
-fn start(notification: &Notification) -> io::Result<()> {
+fn start(notification: &Notification, tenant: &str) -> io::Result<()> {
     // Stdin is a temporary file, because writing a large call to a pipe would block.
     let mut stdin = tempfile::tempfile()?;
     stdin.write_all(&serde_json::to_vec(notification)?)?;
@@ -62,7 +62,13 @@ fn start(notification: &Notification) -> io::Result<()> {
     // The process must not inherit our output. A host waits until every process has closed the hook's
     // stdout, and the proxy's stdout may carry only MCP messages. It has its own process group, so
     // that a signal to ours does not end it.
-    let mut child = Command::new(program.unwrap_or_else(|| "/proc/self/exe".into()))
+    let mut command = Command::new(program.unwrap_or_else(|| "/proc/self/exe".into()));
+    // The policy's command inherits this too, so any `harness` that it runs works in the action's tenant.
+    match tenant {
+        "" => command.env_remove(tenants::VARIABLE),
+        _ => command.env(tenants::VARIABLE, tenant),
+    };
+    let mut child = command
         .arg("notify")
         .stdin(stdin)
         .stdout(Stdio::null())

@@ -39,8 +39,13 @@ pub(crate) fn undecided(failure: impl Display) -> String {
 }
 
 /// What the model is told about a call that waits for a person.
-pub(crate) fn awaiting_approval(stopped: impl Display, action: impl Display) -> String {
-    format!("{stopped} Ask the user to run `harness approve {action}`.")
+pub(crate) fn awaiting_approval(
+    stopped: impl Display,
+    action: impl Display,
+    tenant: &str,
+) -> String {
+    let harness = super::tenants::harness(tenant);
+    format!("{stopped} Ask the user to run `{harness} approve {action}`.")
 }
 
 /// A call's arguments, with the long and multi-line ones last. Otherwise a file's content could push

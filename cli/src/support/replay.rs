@@ -79,7 +79,7 @@ pub(crate) fn replay(
     }
 
     let mut summary = Summary::default();
-    recording.replay(&selection.window(), &gateways, |mut call| {
+    recording.replay(&selection.window(global), &gateways, |mut call| {
         let recorded = call.setting.as_deref().and_then(|id| front_ends.get(id));
         let policy = match recorded.map(|(front_end, _)| loaded.get(front_end)) {
             None => &own,
@@ -141,15 +141,16 @@ fn load(
 
 impl Selection {
     /// The selection from which a policy may be edited. It has every call that a person rejected, in any
-    /// run and at any time, and another project's calls only if `--project` names it.
+    /// run, in any tenant and at any time, because all tenants share the policy. It has another project's calls only if `--project` names it.
     pub(crate) fn for_edits(&self) -> Self {
         Self { is_for_edits: true, ..self.clone() }
     }
 
-    fn window(&self) -> Window {
+    fn window(&self, global: &GlobalOptions) -> Window {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let since = self.since.map_or(Duration::ZERO, |since| now.saturating_sub(since));
         Window {
+            tenant: global.tenant.clone(),
             run: self.run.clone(),
             since: since.as_millis() as u64,
             has_all_rejections: self.is_for_edits,

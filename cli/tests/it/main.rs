@@ -44,6 +44,7 @@ mod serve_limits;
 mod serve_provenance;
 mod shell_lines;
 mod supervised;
+mod tenants;
 mod ui;
 mod undo;
 

@@ -17,7 +17,11 @@ struct Page {
 
 impl Page {
     fn start(project: &Project) -> Self {
-        let mut process = project.command(&["ui", "--json"]).spawn().unwrap();
+        Self::start_with(project, &[])
+    }
+
+    fn start_with(project: &Project, options: &[&str]) -> Self {
+        let mut process = project.command(&[&["ui", "--json"], options].concat()).spawn().unwrap();
         let line = BufReader::new(process.stdout.take().unwrap()).lines().next().unwrap().unwrap();
         let url = serde_json::from_str::<Value>(&line).unwrap()["url"].as_str().unwrap().to_owned();
         let (address, token) = url.trim_start_matches("http://").split_once("/?token=").unwrap();
@@ -123,4 +127,42 @@ fn a_yes_does_not_cover_an_ask_that_came_after_the_page_was_drawn() {
     project.run(&["hook", "codex"], &call);
     assert_eq!(page.send("POST /api/answer", &page.headers(), &stale).0, 409);
     project.run(&["hook", "codex"], &call).block("codex");
+}
+
+#[test]
+fn the_owners_page_acts_on_the_right_tenant_and_a_tenants_page_reaches_no_other() {
+    let project = Project::new(Some(POLICY));
+    let hook = |tenant, line| {
+        project.run(&["hook", "codex", "--tenant", tenant], project.hook_input("codex", line))
+    };
+    ["globex", "acme"].into_iter().for_each(|tenant| drop(hook(tenant, "make")));
+    let (owners, acmes) = (Page::start(&project), Page::start_with(&project, &["--tenant=acme"]));
+    let get =
+        |page: &Page, path| page.send(&format!("GET /api/{path}"), &page.headers(), &json!({}));
+    let post = |page: &Page, body| page.send("POST /api/answer", &page.headers(), &body).0;
+    let runs = |page| {
+        let runs = get(page, "state").1["tally"]["runs"].take();
+        Value::from_iter(runs.as_array().unwrap().iter().map(|run| run["name"].clone()))
+    };
+    assert_eq!(runs(&owners), json!(["codex:s1 (tenant acme)", "codex:s1 (tenant globex)"]));
+    assert_eq!(runs(&acmes), json!(["codex:s1 (tenant acme)"]));
+    assert_eq!(acmes.card()["heading"]["tenant"], "acme");
+
+    let globexs = owners.card();
+    assert_eq!(globexs["heading"]["run"], "codex:s1 (tenant globex)");
+    let timeline = "timeline?id=codex:s1&tenant=globex";
+    assert!(get(&owners, timeline).1.to_string().contains(&globexs["heading"]["id"].to_string()));
+    assert_eq!(get(&acmes, timeline).0, 409);
+    assert_ne!(post(&acmes, approval(&globexs)), 200);
+    let cancel = json!({"verb": "cancel", "run": "codex:s1", "tenant": "globex"});
+    assert_eq!(post(&acmes, cancel.clone()), 409);
+    assert_eq!(owners.card(), globexs);
+
+    assert_eq!(post(&acmes, json!({"verb": "pause"})), 200);
+    let tally = get(&owners, "state").1["tally"].take();
+    assert_eq!((&tally["paused_by"], &tally["paused_tenants"]), (&Value::Null, &json!(["acme"])));
+    assert!(!hook("acme", "ls").is_silent_pass() && hook("globex", "ls").is_silent_pass());
+    assert_eq!(post(&acmes, json!({"verb": "unpause"})), 200);
+    assert_eq!(post(&owners, cancel), 200);
+    assert!(hook("acme", "ls").is_silent_pass() && !hook("globex", "ls").is_silent_pass());
 }

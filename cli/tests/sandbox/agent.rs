@@ -16,6 +16,7 @@ pub struct Agent<'a> {
     pub site: &'a Site,
     pub host: &'static str,
     pub conversation: &'static str,
+    pub tenant: &'static str,
 }
 
 /// A site whose policy is `POLICY`, followed by more keys of `[sandbox]` and then by further tables.
@@ -31,7 +32,7 @@ pub fn site(more_policy: &str) -> Site {
 
 impl<'a> Agent<'a> {
     pub fn claude(site: &'a Site) -> Self {
-        Self { site, host: "claude", conversation: "one" }
+        Self { site, host: "claude", conversation: "one", tenant: "" }
     }
 
     /// Sends the hook an event with these further fields, and returns its reply.
@@ -41,7 +42,8 @@ impl<'a> Agent<'a> {
             "cwd": self.site.at("project"), "permission_mode": "default",
         });
         input.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
-        let mut hook = self.site.harness(&["hook", self.host]).spawn().unwrap();
+        let mut hook =
+            self.site.harness(&["hook", self.host, "--tenant", self.tenant]).spawn().unwrap();
         hook.stdin.take().unwrap().write_all(input.to_string().as_bytes()).unwrap();
         serde_json::from_slice(&hook.wait_with_output().unwrap().stdout).unwrap_or_default()
     }
@@ -89,7 +91,7 @@ impl<'a> Agent<'a> {
     /// The run's denied calls, as `harness log` shows them.
     pub fn denials(&self) -> String {
         let run = format!("{}:{}", self.host, self.conversation);
-        self.site.harness(&["log", &run, "--decision", "deny"]).run().ok()
+        self.site.harness(&["log", &run, "--decision", "deny", "--tenant", self.tenant]).run().ok()
     }
 }
 

@@ -31,7 +31,7 @@ pub fn tests() -> Tests {
 fn each_host_gets_the_lines_own_status_and_streams() {
     let site = site("");
     for host in ["claude", "codex", "gemini"] {
-        let agent = Agent { site: &site, host, conversation: "one" };
+        let agent = Agent { site: &site, host, conversation: "one", tenant: "" };
         let ran = agent.run("echo out; echo err >&2; echo once >> count; exit 7");
         assert_eq!((ran.code, &*ran.out, &*ran.err), (Some(7), "out\n", "err\n"), "{host}");
         assert_eq!(agent.run("cat <<'E'\n$a \\\ndone\nE").ok(), "$a \\\ndone\n");
@@ -143,7 +143,7 @@ fn allow_is_only_answered_under_sandboxed_allow() {
     site.write("project/harness.toml", &POLICY.replace("sandboxed = 'allow'", "allow = ['sh']"));
     site.write("project/peek.sh", "cat .env");
     for (host, decision) in [("claude", None), ("codex", Some(&json!("allow"))), ("gemini", None)] {
-        let agent = Agent { site: &site, host, conversation: "one" };
+        let agent = Agent { site: &site, host, conversation: "one", tenant: "" };
         let reply = agent.propose("sh peek.sh");
         assert_eq!(reply.get("permissionDecision"), decision, "{reply}");
         let ran = agent.shell_for(&reply).run();
@@ -193,7 +193,7 @@ fn a_host_that_drops_the_rewrite_gets_asks_as_before() {
 
 fn inside_the_hosts_own_sandbox_nothing_runs_and_the_model_reads_why() {
     let site = site("");
-    let agent = Agent { site: &site, host: "codex", conversation: "one" };
+    let agent = Agent { site: &site, host: "codex", conversation: "one", tenant: "" };
     let reply = agent.propose("touch ran");
     // Our own sandbox stands in for the host's: it shows the home folder, but only for reading.
     let folder = std::path::Path::new(&harness()).parent().unwrap().to_owned();

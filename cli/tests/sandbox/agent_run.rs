@@ -12,6 +12,7 @@ pub fn tests() -> Tests {
     tests![
         a_background_server_answers_the_next_call_and_no_other_run,
         the_runs_end_takes_its_processes_and_its_tmp,
+        another_tenants_run_of_the_same_name_has_its_own_tmp,
         a_cancelled_call_takes_its_own_processes_and_no_others,
         many_first_calls_at_once_share_one_tmp,
         a_published_port_answers_outside_and_another_is_pointed_out,
@@ -46,8 +47,10 @@ fn free_port() -> u16 {
 
 fn a_background_server_answers_the_next_call_and_no_other_run() {
     let (site, port) = (site(""), free_port());
-    let (agent, other) =
-        (Agent::claude(&site), Agent { site: &site, host: "claude", conversation: "two" });
+    let (agent, other) = (
+        Agent::claude(&site),
+        Agent { site: &site, host: "claude", conversation: "two", tenant: "" },
+    );
     start_server(&agent, port);
     let fetch = format!("curl -fsS localhost:{port}/sub/notes");
     assert_eq!(agent.run(&fetch).ok(), "plain");
@@ -79,7 +82,7 @@ fn the_runs_end_takes_its_processes_and_its_tmp() {
 
 fn a_cancelled_call_takes_its_own_processes_and_no_others() {
     let site = site("");
-    let agent = Agent { site: &site, host: "codex", conversation: "one" };
+    let agent = Agent { site: &site, host: "codex", conversation: "one", tenant: "" };
     agent.run("sleep 601 >/dev/null 2>&1 &").ok();
     let mut call =
         agent.shell("trap '' HUP TERM; setsid sleep 602 & echo ready; sleep 603").ready();
@@ -229,4 +232,17 @@ fn the_limit_on_processes_holds_or_is_refused() {
         return assert!(ran.code == Some(125) && ran.err.contains("cannot be kept"), "{ran:?}");
     }
     assert!((10..20).contains(&ran.out.trim().parse().unwrap()), "{ran:?}");
+}
+
+fn another_tenants_run_of_the_same_name_has_its_own_tmp() {
+    let site = site("");
+    let (ours, theirs) = (Agent::claude(&site), Agent { tenant: "acme", ..Agent::claude(&site) });
+    ours.script("echo ours > /tmp/note").ok();
+    theirs.script("test ! -e /tmp/note && echo theirs > /tmp/note").ok();
+    // What the sandbox stops is recorded in the hook's tenant, whatever the host's shell has.
+    site.write("project/script.sh", "cat .env");
+    theirs.shell("bash script.sh").env("HARNESS_TENANT", "globex").run();
+    assert!(theirs.denials().contains(".env") && ours.denials().is_empty());
+    drop(theirs);
+    assert_eq!(ours.script("cat /tmp/note").ok().trim(), "ours");
 }

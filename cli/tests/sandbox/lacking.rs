@@ -149,7 +149,7 @@ fn init_says_so_and_a_starter_from_elsewhere_asks_as_before() {
         );
     }
     without("landlock", || {
-        let agent = Agent { site: &site, host: "claude", conversation: "two" };
+        let agent = Agent { site: &site, host: "claude", conversation: "two", tenant: "" };
         for line in lines.into_iter().chain(["ls"]) {
             let reply = agent.propose(line);
             assert_eq!(reply["permissionDecision"] == "ask", line != "ls", "{line}: {reply}");

@@ -12,6 +12,7 @@ use crate::gateway::api::{
 use crate::gateway::journal::{Durability, RunRecord};
 use crate::gateway::lifecycle::{Evaluation, Lifecycle};
 use crate::harness::Call;
+use crate::support::labels::TENANT_FACT;
 
 /// One piece of an agent's work, such as a support ticket. Its calls go through it as they would
 /// through a [`Boundary`](crate::harness::Boundary). Clones are the same run.
@@ -155,7 +156,7 @@ impl Run {
     /// Runs the rules on `call`, which is the request's own call or the one that is stored for it.
     pub(super) fn evaluate(&self, mut call: Call, request: &Request, facts: &Facts) -> Evaluation {
         call.facts.extend(facts.clone());
-        call.facts.insert("run.tenant".into(), self.tenant().into());
+        call.facts.insert(TENANT_FACT.into(), self.tenant().into());
         self.gateway.evaluate(call, request, &self.record.scope, &self.record.principal)
     }
 

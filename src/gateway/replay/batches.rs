@@ -9,6 +9,7 @@ use std::collections::VecDeque;
 use super::player::Player;
 use super::recording::Event;
 use crate::gateway::api::Error;
+use crate::gateway::journal::Transaction;
 use crate::gateway::journal::notes::Note;
 
 impl Player<'_> {
@@ -50,6 +51,7 @@ impl Player<'_> {
     fn go_through(&mut self, mut batch: VecDeque<String>) -> Result<(), Error> {
         while let Some(id) = batch.pop_front() {
             let Some(mut call) = self.followed.remove(&id) else { continue };
+            self.scratch.set_tenant(&call.found.tenant);
             let is_in_the_way = call.is_in_the_way() && !batch.is_empty();
             self.try_once(&mut call)?;
             self.keep_or_report(call)?;

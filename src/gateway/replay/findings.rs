@@ -17,6 +17,8 @@ pub struct Replayed {
     pub action: String,
     /// The run's name.
     pub run: String,
+    /// The run's tenant. It is empty if the run names none.
+    pub tenant: String,
     /// When the call was sent, in milliseconds since 1970.
     pub at: u64,
     /// The id of the [`Setting`](super::Setting) under which it was decided, if that is known.
@@ -93,7 +95,9 @@ impl fmt::Display for Unjudged {
             Self::Masked => "of which a mask has hidden a part",
             Self::LargeFacts => "with more than 64 KiB of facts, which are not kept",
             Self::MissingHistory => "in a run whose start is archived, or from version 1",
-            Self::MissingSpending => "over a budget whose earlier calls are archived or erased",
+            Self::MissingSpending => {
+                "over a budget whose earlier calls are archived or erased, or lack their facts"
+            }
             Self::FilesGone => "that asked about deleting files which are not here now",
             Self::Sandbox => "refused by the sandbox while a command ran",
             Self::NoGateway => "decided by a program's own rules, and not by a policy file",

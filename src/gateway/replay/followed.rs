@@ -22,7 +22,7 @@ pub(super) struct Followed {
     pub repeats: Option<String>,
     /// Whether the record lacks some of the person's words, which may have vouched for its values.
     pub lacks_words: bool,
-    /// Whether the record lacks calls that may have drawn on the window of one of its budgets.
+    /// Whether the record lacks calls that may have drawn on one of its budgets.
     pub lacks_spending: bool,
     pub is_in_window: bool,
     /// Whether it has had its turn, as a call that waited or was refused. See `batches.rs`.

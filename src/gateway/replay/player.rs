@@ -23,6 +23,8 @@ use crate::toolkit::json;
 pub(super) const WAS_UNTRUSTED: RunValue<Text> = RunValue::new("was untrusted");
 /// The families in which the record lacks a part of what the person said.
 pub(super) const HAS_MASKED_WORDS: RunValue<Text> = RunValue::new("has masked words");
+/// The families in which the record lacks the facts that say which account a call drew on.
+pub(super) const HAS_LOST_FACTS: RunValue<Text> = RunValue::new("has lost facts");
 
 impl Recording {
     /// Decides the calls again, and passes each one in the window to `report` once it has ended.
@@ -34,7 +36,8 @@ impl Recording {
         gateways: &BTreeMap<String, Gateway>,
         mut report: impl FnMut(Replayed) -> Result<(), E>,
     ) -> Result<(), E> {
-        window.run.iter().try_for_each(|run| self.check_run(run))?;
+        let tenant = window.tenant.as_deref().unwrap_or_default();
+        window.run.iter().try_for_each(|run| self.check_run(tenant, run))?;
         let mut player = Player::new(self, window, gateways);
         self.for_each_event(|event| {
             player.play(event)?;
@@ -56,8 +59,10 @@ pub(super) struct Player<'a> {
     pub open_batch: VecDeque<String>,
     /// The rest of each batch that has a call to try, behind the id of the call that must end first.
     pub batches_behind: HashMap<String, VecDeque<String>>,
-    /// The time of the latest call that is missing from the scratch journal, or no earlier than that.
-    pub last_gap: Option<u64>,
+    /// The time at which the record starts, if earlier receipts are in an archive.
+    pub archived_until: Option<u64>,
+    /// For each tenant, the time of its latest call whose spending is missing from the scratch journal.
+    pub last_gaps: HashMap<String, u64>,
     /// The calls that are ready to be reported.
     pub ended: Vec<Replayed>,
 }
@@ -79,7 +84,8 @@ impl<'a> Player<'a> {
             followed: HashMap::new(),
             open_batch: VecDeque::new(),
             batches_behind: HashMap::new(),
-            last_gap: None,
+            archived_until: None,
+            last_gaps: HashMap::new(),
             ended: Vec::new(),
         }
     }
@@ -89,10 +95,10 @@ impl<'a> Player<'a> {
             self.close_batch()?;
         }
         if self.scratch.now == 0 && event.header.seq > 1 {
-            // The receipts before this one are in an archive.
-            self.last_gap = Some(event.header.at);
+            self.archived_until = Some(event.header.at);
         }
         self.scratch.now = event.header.at;
+        self.scratch.set_tenant(&event.header.tenant);
         match &event.header.action {
             Some(id) if event.header.event == "requested" => self.request(id, event),
             Some(id) => self.follow(id, event),
@@ -106,14 +112,17 @@ impl<'a> Player<'a> {
         let mut open: Vec<_> = self.followed.drain().map(|(_, call)| call).collect();
         open.sort_by_key(|call| call.seq);
         for mut call in open {
+            self.scratch.set_tenant(&call.found.tenant);
             self.try_once(&mut call)?;
             self.report(*call)?;
         }
         Ok(())
     }
 
+    /// The state machine, in the tenant of the receipt or the call that is being played.
     pub fn lifecycle(&mut self) -> Lifecycle<'_> {
-        Lifecycle::new(&mut self.scratch, "")
+        let tenant = self.scratch.tenant().to_owned();
+        Lifecycle::new(&mut self.scratch, "").for_tenant(&tenant)
     }
 
     pub fn as_provenance_guard<T>(

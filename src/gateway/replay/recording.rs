@@ -28,7 +28,9 @@ pub struct Recording {
 /// Which calls a replay reports. All the others are decided too, since budgets and labels depend on them.
 #[derive(Clone, Debug, Default)]
 pub struct Window {
-    /// Only the calls of this run and of its child runs.
+    /// Only the calls of this tenant.
+    pub tenant: Option<String>,
+    /// Only the calls of this run and of its child runs. Without a `tenant`, the run is one that names none.
     pub run: Option<String>,
     /// Only the calls from this time on, in milliseconds since 1970.
     pub since: u64,
@@ -73,11 +75,15 @@ impl Recording {
         }
     }
 
-    /// Fails if the journal has no run of this name.
-    pub(super) fn check_run(&self, name: &str) -> Result<(), Error> {
+    /// Fails if the tenant has no run of this name.
+    pub(super) fn check_run(&self, tenant: &str, name: &str) -> Result<(), Error> {
         let missing = Error::new(ErrorKind::NotFound, format!("there is no run {name}"));
-        let name = name.to_owned();
-        self.read(move |tx| tx.run(&name)).wait()?.map(drop).ok_or(missing)
+        let (tenant, name) = (tenant.to_owned(), name.to_owned());
+        let run = self.read(move |tx| {
+            tx.set_tenant(&tenant);
+            tx.run(&name)
+        });
+        run.wait()?.map(drop).ok_or(missing)
     }
 
     /// Passes each receipt to `each`, the oldest first.
@@ -176,6 +182,9 @@ impl Window {
                 .strip_prefix(run)
                 .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
         };
-        header.at >= self.since && self.run.as_ref().is_none_or(is_in)
+        let tenant = self.tenant.as_deref().or(self.run.as_ref().map(|_| ""));
+        header.at >= self.since
+            && tenant.is_none_or(|tenant| tenant == header.tenant)
+            && self.run.as_ref().is_none_or(is_in)
     }
 }

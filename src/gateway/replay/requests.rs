@@ -2,14 +2,15 @@
 
 use super::findings::{Answered, Decided, Replayed, Unjudged};
 use super::followed::{Course, Followed};
-use super::player::{HAS_MASKED_WORDS, Player, WAS_UNTRUSTED};
+use super::player::{HAS_LOST_FACTS, HAS_MASKED_WORDS, Player, WAS_UNTRUSTED};
 use super::recording::Event;
 use crate::gateway::api::Error;
-use crate::gateway::guards::budgets::longest_window;
+use crate::gateway::guards::budgets::{longest_window, needs_facts};
 use crate::gateway::guards::provenance::labels;
 use crate::gateway::journal::Transaction;
 use crate::gateway::journal::notes::{Gap, Note, Sent};
 use crate::gateway::journal::receipt_row::{Body, Header};
+use crate::gateway::journal::tables::Text;
 use crate::harness::{Call, Decision};
 use crate::support::labels::UNTRUSTED;
 use crate::toolkit::json;
@@ -27,6 +28,7 @@ impl Player<'_> {
             found: Replayed {
                 action: id.into(),
                 run: header.run.clone(),
+                tenant: header.tenant.clone(),
                 at,
                 setting: sent.map(|sent| sent.setting.clone()),
                 call: as_sent(args.as_deref().unwrap_or("{}")),
@@ -51,7 +53,7 @@ impl Player<'_> {
             call.found.now,
             Err(Unjudged::Erased | Unjudged::MissingHistory | Unjudged::Version1)
         ) {
-            self.last_gap = Some(at);
+            self.last_gaps.insert(header.tenant.clone(), at);
         }
         self.open_batch.push_back(id.into());
         self.followed.insert(id.into(), call);
@@ -89,9 +91,16 @@ impl Player<'_> {
                 || self
                     .as_provenance_guard(&run.name, |it| labels::has(it, settings, UNTRUSTED))?;
         call.lacks_words = HAS_MASKED_WORDS.of(&run.family).get(&mut self.scratch)?.is_some();
-        let reaches =
-            |gap| longest_window(&copy.evaluation.for_guards()) > found.at.saturating_sub(gap);
-        call.lacks_spending = self.last_gap.is_some_and(reaches);
+        let guarded = copy.evaluation.for_guards();
+        let lost_facts = HAS_LOST_FACTS.of(&run.family);
+        if needs_facts(&guarded) && sent.gap.is_some() && sent.facts.is_none() {
+            self.last_gaps.insert(found.tenant.clone(), found.at);
+            lost_facts.set(&mut self.scratch, &Text::default())?;
+        }
+        let last_gap = self.last_gaps.get(&found.tenant).copied().max(self.archived_until);
+        let reaches = |gap| longest_window(&guarded) > found.at.saturating_sub(gap);
+        call.lacks_spending = last_gap.is_some_and(reaches)
+            || needs_facts(&guarded) && lost_facts.get(&mut self.scratch)?.is_some();
         found.call.facts.clone_from(&copy.evaluation.call.facts);
         match (placed, &mut found.now) {
             (Ok(id), _) if id == found.action => call.copy = Some(copy),

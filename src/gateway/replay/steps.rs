@@ -23,6 +23,7 @@ use crate::gateway::journal::notes::Sent;
 use crate::gateway::journal::{ActionRecord, RunRecord, StoredCall, Transaction};
 use crate::gateway::lifecycle::{Evaluation, Runner, Snapshot, ToolEnd};
 use crate::harness::Call;
+use crate::support::labels::TENANT_FACT;
 
 impl Player<'_> {
     /// Makes a call's copy, and returns it with the id of its action. `digest` is that of the recorded action.
@@ -285,6 +286,7 @@ fn evaluate(
 ) -> Evaluation {
     let mut call = request.call.clone();
     call.facts.extend(facts.clone());
+    call.facts.insert(TENANT_FACT.into(), run.tenant.as_str().into());
     let mut evaluation = gateway.evaluate(call, request, &run.scope, &run.principal);
     // The record says which calls timed out. Masks are for what is kept, and the scratch journal is not.
     (evaluation.tool.timeout, evaluation.tool.masks) = (None, Vec::new());

@@ -25,6 +25,7 @@ macro_rules! on_each_journal {
     };
 }
 
+mod accounts;
 mod approvals;
 mod delegation;
 mod example;
@@ -42,6 +43,7 @@ mod rollout;
 mod sharing;
 mod sqlite;
 mod supervised;
+mod tenants;
 mod unknown;
 mod upkeep;
 

@@ -22,7 +22,7 @@ fn a_rule_on_the_tenant_is_no_rule_on_labels() {
 #[test]
 fn an_agent_cannot_choose_a_tenant_or_become_the_owner() {
     let tree = Tree::new();
-    let policy = policy(&tree, "default = 'allow'\ntools.shell.shell = 'command'");
+    let policy = policy(&tree, "default = 'allow'\ntools.shell.command = 'command'");
     // Each line, and whether it is denied to an agent without a tenant and to one with a tenant.
     for (line, expected) in [
         ("harness --tenant globex run r task", [true, true]),

@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use agent_boundary::gateway::{Gateway, Journal};
 use agent_boundary::harness::{Call, Decision, Objection, visible};
 use agent_boundary::policy::{Loader, Match, Policy, RequiredSources, Schemas, Sees, Warning};
-use agent_boundary::support::labels::LABELS_FACT;
+use agent_boundary::support::labels::{LABELS_FACT, TENANT_FACT};
 use anstyle::{AnsiColor, Style};
 use serde_json::{Value, json};
 
@@ -107,6 +107,8 @@ pub(crate) fn run(options: &Options, global: &GlobalOptions) -> Result<bool, Fai
     let labels = BTreeSet::from_iter(&options.labels);
     let as_in_the_run = |call: Call| {
         let call = call.with_fact("principal", principal.clone());
+        // A gateway also sets this itself, whatever facts the call comes with.
+        let call = call.with_fact(TENANT_FACT, global.tenant_name());
         if labels.is_empty() { call } else { call.with_fact(LABELS_FACT, json!(labels)) }
     };
     let mut out: BufWriter<Box<dyn Write>> = BufWriter::new(if global.json {

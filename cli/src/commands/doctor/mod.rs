@@ -35,7 +35,8 @@ pub(crate) fn run(global: &GlobalOptions) -> Result<bool, Failure> {
     checks.extend(warnings.iter().map(|text| ("labels".into(), Ok(format!("warning: {text}")))));
     if let Some(host) = described_host(global).filter(|_| has_no_hook) {
         let problem = format!(
-            "the policy is for a coding agent, but no hook enforces it; run `harness hook {} --install`",
+            "the policy is for a coding agent, but no hook enforces it; run `{} hook {} --install`",
+            global.harness(),
             host.name()
         );
         checks.push(("guard".into(), Err(Failure::Input(problem))));

@@ -11,7 +11,7 @@ use serde_json::Value;
 use crate::frontends::hook::hosts::Host;
 use crate::frontends::hook::settings;
 use crate::frontends::mcp::options::ProxyOptions;
-use crate::support::{GlobalOptions, locations};
+use crate::support::{GlobalOptions, locations, tenants};
 
 /// The most warnings for one host. Many servers would make many pairs, which one change often cures.
 const MAX_WARNINGS: usize = 5;
@@ -24,6 +24,7 @@ struct Guard {
     /// Whether its policy acts on a run's labels.
     is_sender: bool,
     journal: Option<PathBuf>,
+    tenant: String,
     /// A proxy's `--run`.
     run: Option<String>,
     is_hook: bool,
@@ -79,6 +80,7 @@ impl Guard {
             is_reader: !policy.labels().is_empty(),
             is_sender: policy.acts_on_labels(),
             journal: journal.map(|at| if locations::is_url(&at) { at } else { project.join(at) }),
+            tenant: options.tenant_name().into(),
             run: None,
             is_hook: true,
         })
@@ -88,6 +90,8 @@ impl Guard {
     fn cure_for_gap(&self, other: &Self, host: Host) -> Option<&'static str> {
         if self.journal != other.journal {
             Some("give both the same journal")
+        } else if self.tenant != other.tenant {
+            Some("give both the same tenant")
         } else if host != Host::Gemini || self.run.is_some() && self.run == other.run {
             None
         } else if self.is_hook || other.is_hook {
@@ -114,16 +118,14 @@ fn proxy(name: &str, entry: &Value, project: &Path) -> Option<Guard> {
     options.remove(options.iter().position(|word| *word == "mcp")?);
     let ProxyCommand { mut global, proxy } = ProxyCommand::try_parse_from(&options).ok()?;
     // A flag wins over the entry's variable, and that wins over the one that this process has.
-    for (flag, variable, value) in [
-        ("--policy", "/env/HARNESS_POLICY", &mut global.policy),
-        ("--journal", "/env/HARNESS_JOURNAL", &mut global.journal),
-    ] {
+    let from_entry = |flag: &str, variable: &str| {
         let has_flag =
             options.iter().take_while(|word| **word != "--").any(|word| word.starts_with(flag));
-        if let Some(set) = entry.pointer(variable).and_then(Value::as_str).filter(|_| !has_flag) {
-            *value = Some(set.into());
-        }
-    }
+        entry.get("env")?.get(variable)?.as_str().filter(|_| !has_flag)
+    };
+    global.policy = from_entry("--policy", "HARNESS_POLICY").map(Into::into).or(global.policy);
+    global.journal = from_entry("--journal", "HARNESS_JOURNAL").map(Into::into).or(global.journal);
+    global.tenant = from_entry("--tenant", tenants::VARIABLE).map(Into::into).or(global.tenant);
     global.policy = global.named_policy().map(|file| project.join(file).into());
     let guard = Guard::new(format!("the proxy of `{name}`"), &global, project)?;
     Some(Guard { run: proxy.run, is_hook: false, ..guard })

@@ -97,7 +97,7 @@ pub(crate) fn run(options: &Options, global: &GlobalOptions) -> Result<u8, Failu
     let policy = global.load_policy(Loader::default())?;
     // A gateway for `Sees::Speech` accepts every policy. This one only records refusals, so guards that
     // `exec` cannot keep, such as a budget, are no reason to refuse the policy.
-    let gateway = gateways::for_front_end(&policy, Sees::Speech, journal.clone())?;
+    let gateway = gateways::for_front_end(&policy, Sees::Speech, journal.clone(), global)?;
     let run = gateways::new_run_name("exec");
     let refusals = RefusalLog::for_unopened_run(
         gateway,

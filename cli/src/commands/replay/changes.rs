@@ -8,6 +8,7 @@ use agent_boundary::harness::{Decision, visible};
 use serde_json::Value;
 
 use crate::support::output::{gist, shortened};
+use crate::support::tenants;
 
 const MAX_EXAMPLES: usize = 5;
 
@@ -51,7 +52,7 @@ impl Changes {
         if calls.examples.len() < MAX_EXAMPLES {
             let title =
                 format!("{} {}", visible(call.call.name()), gist(&without_keys(call.call.args())));
-            let title = shortened(&title, 80);
+            let title = shortened(&title, 80) + &tenants::suffix(&call.tenant);
             if calls.examples.iter().all(|(_, earlier)| *earlier != title) {
                 calls.examples.push((call.action.clone(), title));
             }

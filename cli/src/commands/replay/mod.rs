@@ -12,7 +12,7 @@ use serde_json::json;
 use crate::support::output::{decision_name, terminal_safe};
 use crate::support::proof::reports::make_way_for;
 use crate::support::replay::{self, Selection};
-use crate::support::{Failure, GlobalOptions};
+use crate::support::{Failure, GlobalOptions, tenants};
 use changes::Changes;
 use report::Report;
 
@@ -51,7 +51,7 @@ pub(crate) fn run(options: &Options, global: &GlobalOptions) -> Result<bool, Fai
                 "run": call.run,
                 "args": changes::without_keys(call.call.args()),
             });
-            writeln!(out, "{}", terminal_safe(&line))?;
+            writeln!(out, "{}", terminal_safe(&tenants::with_key(line, &call.tenant)))?;
         }
         Ok(())
     });

@@ -13,7 +13,7 @@ use super::shell::{RunFolder, host_sandbox};
 use super::switches::{self, Switch};
 use super::trial::HookCommand;
 use super::{program, stamp};
-use crate::support::{Failure, GlobalOptions, locations};
+use crate::support::{Failure, GlobalOptions, locations, tenants};
 
 /// A hook that is installed and works.
 pub(crate) struct Working {
@@ -32,7 +32,8 @@ pub(crate) fn check(host: Host, global: &GlobalOptions) -> Result<Option<Working
         Some(folder) => folder.to_owned(),
         None => locations::current_folder()?,
     };
-    let setup = Setup { host, global, policy, project, is_users };
+    let tenant = global.tenant_name().into();
+    let setup = Setup { host, global, policy, project, is_users, tenant };
     let own = install::settings_file(host, &setup.policy)?;
     // A hook that was written by hand may be in another file that the host reads.
     let shared = (!is_users).then(|| setup.project.join(host.shared_project_settings()));
@@ -43,7 +44,11 @@ pub(crate) fn check(host: Host, global: &GlobalOptions) -> Result<Option<Working
         };
         for handler in handlers {
             if file == own || setup.may_be_for_this_policy(&handler) {
-                return setup.examine(&file, &handler).map(Some);
+                // Any advice to install the hook again must keep it in its tenant.
+                let installed = HookCommand::parse(&handler.command).ok();
+                let tenant = installed.and_then(|command| command.options.global.tenant);
+                let tenant = tenant.unwrap_or(setup.tenant);
+                return Setup { tenant, ..setup }.examine(&file, &handler).map(Some);
             }
         }
     }
@@ -58,6 +63,7 @@ struct Setup<'a> {
     project: PathBuf,
     /// Whether the policy is the user's own, and not a project's.
     is_users: bool,
+    tenant: String,
 }
 
 impl Setup<'_> {
@@ -108,6 +114,9 @@ impl Setup<'_> {
         let journal = command.options.global.journal_name()?;
         if journal != global.journal_name()? {
             remarks.push(format!("it writes to another journal, {journal}, which was not checked"));
+        }
+        if !self.tenant.is_empty() {
+            remarks.push(format!("its runs are in the tenant {}", self.tenant));
         }
         remarks.extend(self.gaps(file, handler)?);
         remarks.extend(self.missing_reports(file, &policy)?);
@@ -205,7 +214,7 @@ impl Setup<'_> {
     }
 
     fn advice(&self) -> String {
-        format!("run `harness hook {} --install`", self.host.name())
+        format!("run `{} hook {} --install`", tenants::harness(&self.tenant), self.host.name())
     }
 }
 

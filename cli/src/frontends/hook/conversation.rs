@@ -15,7 +15,7 @@ use agent_boundary::policy::Policy;
 use serde_json::Value;
 
 use super::hosts::Host;
-use crate::support::{Failure, GlobalOptions, locations, notes, whole_file};
+use crate::support::{Failure, GlobalOptions, locations, notes, tenants, whole_file};
 
 /// A conversation's first folder is forgotten once it has made no call for this long.
 const KEPT_FOR: Duration = Duration::from_secs(90 * 24 * 60 * 60);
@@ -58,7 +58,7 @@ pub(super) fn enter_first_folder(
     }
     let folder = match host.stated_project() {
         Some(folder) => folder,
-        None => first_seen(host, conversation)?,
+        None => first_seen(host, conversation, global.tenant_name())?,
     };
     env::set_current_dir(&folder).map_err(|error| {
         let problem = format!(
@@ -69,14 +69,14 @@ pub(super) fn enter_first_folder(
 }
 
 /// The folder in which the hook first ran for this conversation. A file in the state folder holds it.
-fn first_seen(host: Host, conversation: &str) -> Result<PathBuf, Failure> {
+fn first_seen(host: Host, conversation: &str, tenant: &str) -> Result<PathBuf, Failure> {
     let advice = "set XDG_STATE_HOME to a writable folder, or give the hook a project's policy by its absolute path";
     let folder = locations::conversations().ok_or_else(|| {
         Failure::Input(format!(
             "there is no home folder to note this conversation's project in; {advice}"
         ))
     })?;
-    let record = folder.join(file_name(host, conversation));
+    let record = folder.join(file_name(host, conversation, tenant));
     let failed = |error| {
         Failure::about(
             &record,
@@ -97,11 +97,11 @@ fn first_seen(host: Host, conversation: &str) -> Result<PathBuf, Failure> {
 }
 
 /// Hosts name a conversation by a UUID. Any other name is escaped, and cut to fit a file's name.
-pub(super) fn file_name(host: Host, conversation: &str) -> String {
+pub(super) fn file_name(host: Host, conversation: &str, tenant: &str) -> String {
     let escape = |byte: u8| match byte {
         b'0'..=b'9' | b'a'..=b'z' | b'-' => char::from(byte).to_string(),
         _ => format!("%{byte:02x}"),
     };
     let escaped: String = conversation.bytes().take(200).map(escape).collect();
-    format!("{}-{escaped:.200}", host.name())
+    format!("{}-{escaped:.200}{}", host.name(), tenants::mark(tenant))
 }

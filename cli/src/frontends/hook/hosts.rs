@@ -264,7 +264,8 @@ impl Host {
             Self::Gemini => {
                 // In GitHub Actions it hides most variables from a hook. It fills these in itself, when it
                 // reads the settings, so a journal's URL is never written to the file.
-                let passed_on = ["HARNESS_JOURNAL", "XDG_CONFIG_HOME", "XDG_STATE_HOME"];
+                let passed_on =
+                    ["HARNESS_JOURNAL", "HARNESS_TENANT", "XDG_CONFIG_HOME", "XDG_STATE_HOME"];
                 let env = Value::from_iter(passed_on.map(|name| (name, format!("${{{name}:-}}"))));
                 json!({"type": "command", "command": command, "timeout": HOST_TIMEOUT.as_millis(), "env": env})
             }

@@ -195,6 +195,7 @@ fn hook_command(
         Some(file) => words.extend(["--journal".into(), locations::absolute(&file)?]),
         None => {}
     }
+    words.extend(global.tenant.iter().map(|tenant| format!("--tenant={tenant}").into()));
     if requester.principal != "agent" {
         words.push(format!("--principal={}", requester.principal).into());
     }

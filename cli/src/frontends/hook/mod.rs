@@ -48,7 +48,7 @@ use serde_json::Value;
 
 use crate::support::notes::RUNS_OF_CALLS;
 use crate::support::{Failure, GlobalOptions, MAX_INPUT_BYTES};
-use crate::support::{allow_lines, gateways, output, undo};
+use crate::support::{allow_lines, gateways, output, tenants, undo};
 use hosts::{Guest, Host, Report};
 use recording::Handed;
 use reports::{Heading, unreadable};
@@ -73,6 +73,7 @@ pub(crate) fn answer(
     let mut global = global.clone();
     // An older Gemini CLI passes the entry's `${HARNESS_JOURNAL:-}` on without filling it in.
     global.journal.take_if(|journal| journal == "${HARNESS_JOURNAL:-}");
+    global.tenant.take_if(|tenant| tenant == "${HARNESS_TENANT:-}");
     let (event, started) = (Arc::new(OnceLock::new()), Instant::now());
     let decided = match within(started, deadline, move || read_input(host)) {
         Ok(Ok((input, Some((report, heading))))) if !is_trial => {
@@ -197,13 +198,14 @@ impl Hook {
         // Claude Code shows no prompt for a skill's command, and takes no rewrite of one. Copilot CLI is
         // not relied on for either.
         let is_usual = event == host.event() && guest.is_none();
-        let folder = RunFolder::of(host, conversation);
+        let tenant = global.tenant_name();
+        let folder = RunFolder::of(host, conversation, tenant);
         let shell = folder.clone().filter(|_| is_usual && host.is_shell_call(&call));
         let policy =
             global.load_policy(loader(shell.clone(), host.run_name(conversation), &global))?;
         let gateway = match is_trial {
-            true => policy.gateway_for(Sees::Calls, journal)?,
-            false => gateways::for_front_end(&policy, Sees::Calls, journal)?,
+            true => global.confine(policy.gateway_for(Sees::Calls, journal)?),
+            false => gateways::for_front_end(&policy, Sees::Calls, journal, &global)?,
         };
         let run = conversation::open_run(host, conversation, &policy, &gateway, principal.clone())?;
         if policy.trusts_users_words() && !is_trial {
@@ -212,7 +214,7 @@ impl Hook {
         }
         // A proxy finds the conversation by this note. Without it, it takes the one that started it.
         if host == Host::Claude && call.name().starts_with("mcp_") && !is_trial {
-            let _ = text("tool_use_id").map(|id| RUNS_OF_CALLS.write(id, run.name()));
+            let _ = text("tool_use_id").map(|id| RUNS_OF_CALLS.of(tenant).write(id, run.name()));
         }
         // A copy of a large call is only made if something will be done with it.
         let is_needed = policy.undo_kept_for().is_some() || policy.wants_sandboxed_shell();
@@ -242,7 +244,7 @@ impl Hook {
             Ok((action, Handover::Released)) => (action, None),
             Ok((action, Handover::Delegated(ask))) => {
                 if let Some(id) = text("tool_use_id").filter(|_| !is_trial) {
-                    asked::note(&name, id, &action);
+                    asked::note(tenant, &name, id, &action);
                 }
                 let advice = allow_line(Some(ask.rule()))
                     .map(|line| format!(". To allow such calls from now on, run `{line}`"));
@@ -254,10 +256,10 @@ impl Hook {
                     "Not run: harness cannot hand this call over as {other:?}."
                 )));
             }
-            Err(stopped) => return Ok(Err(refusal(&stopped, allow_line(stopped.rule())))),
+            Err(stopped) => return Ok(Err(refusal(&stopped, allow_line(stopped.rule()), tenant))),
         };
         let passed = |reply| match is_usual && !is_trial {
-            true => Ok(Ok(observing::with_notice(reply, &name, &policy))),
+            true => Ok(Ok(observing::with_notice(reply, tenant, &name, &policy))),
             false => Ok(Ok(reply)),
         };
         if let Some(call) = &kept {
@@ -300,14 +302,15 @@ fn loader(shell: Option<RunFolder>, run: String, global: &GlobalOptions) -> Load
 }
 
 /// What the model reads about a call that does not run now. `allow_line` is what would lift the refusal.
-fn refusal(stopped: &Stopped, allow_line: Option<String>) -> String {
+fn refusal(stopped: &Stopped, allow_line: Option<String>, tenant: &str) -> String {
     let advice = allow_lines::for_the_model(allow_line);
     match (stopped.kind(), stopped.action()) {
         (StoppedKind::Pending, Some(id)) => {
-            output::awaiting_approval(format!("{stopped} {advice}").trim_end(), id)
+            output::awaiting_approval(format!("{stopped} {advice}").trim_end(), id, tenant)
         }
         (StoppedKind::Denied, _) => format!(
-            "{stopped} {advice}The user can see the rule's line, and what would allow the call, with `harness check --explain`."
+            "{stopped} {advice}The user can see the rule's line, and what would allow the call, with `{} check --explain`.",
+            tenants::harness(tenant)
         ),
         _ => stopped.to_string(),
     }

@@ -15,17 +15,23 @@ use crate::support::observing::NOTICE;
 const REPEAT_AFTER: Duration = Duration::from_secs(60 * 60);
 
 /// Adds the notice to the reply about a call of this run, unless the person has seen it lately.
-pub(super) fn with_notice(reply: Option<Value>, run: &str, policy: &Policy) -> Option<Value> {
+pub(super) fn with_notice(
+    reply: Option<Value>,
+    tenant: &str,
+    run: &str,
+    policy: &Policy,
+) -> Option<Value> {
+    let told = TOLD_OF_OBSERVING.of(tenant);
     if !policy.only_observes() {
         // If an edit turns the mode on again, the next call must say so.
-        TOLD_OF_OBSERVING.remove(run);
+        told.remove(run);
         return reply;
     }
-    if TOLD_OF_OBSERVING.age(run).is_some_and(|age| age < REPEAT_AFTER) {
+    if told.age(run).is_some_and(|age| age < REPEAT_AFTER) {
         return reply;
     }
     // If the note cannot be written, the notice is only repeated.
-    let _ = TOLD_OF_OBSERVING.write(run, "told");
+    let _ = told.write(run, "told");
     let mut reply = reply.unwrap_or_else(|| json!({}));
     if let Some(fields) = reply.as_object_mut() {
         fields.insert("systemMessage".into(), format!("harness: {NOTICE}").into());

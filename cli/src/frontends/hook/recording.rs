@@ -73,12 +73,12 @@ pub(super) fn between_calls(
 /// Notes the run that made the latest call in this project, for `harness status`.
 pub(super) fn note_run(run: &str, policy: &Policy, global: &GlobalOptions) {
     if latest_run(policy, global).is_none_or(|latest| latest != run) {
-        let _ = LATEST_RUNS.write(&project_key(policy, global), run);
+        let _ = LATEST_RUNS.of(global.tenant_name()).write(&project_key(policy, global), run);
     }
 }
 
 pub(crate) fn latest_run(policy: &Policy, global: &GlobalOptions) -> Option<String> {
-    LATEST_RUNS.read(&project_key(policy, global))
+    LATEST_RUNS.of(global.tenant_name()).read(&project_key(policy, global))
 }
 
 fn project_key(policy: &Policy, global: &GlobalOptions) -> String {

@@ -54,8 +54,8 @@ impl Heading {
     }
 
     /// The action that the person agreed to at the host's prompt, if this is the result of such a call.
-    fn take_accepted(&self, run: &str) -> Option<String> {
-        let action = asked::take(run, self.tool_use_id.as_ref()?.as_str()?)?;
+    fn take_accepted(&self, tenant: &str, run: &str) -> Option<String> {
+        let action = asked::take(tenant, run, self.tool_use_id.as_ref()?.as_str()?)?;
         // A person who interrupts a call does not want more of its kind.
         self.is_interrupt.as_ref().is_none_or(|it| it != true).then_some(action)
     }
@@ -112,13 +112,15 @@ pub(super) fn record(
     }
     let id = heading.session_id.as_deref().filter(|id| !id.is_empty());
     let id = id.ok_or_else(|| unreadable("it has no `session_id`"))?;
-    let shell = RunFolder::of(host, id);
+    let shell = RunFolder::of(host, id, global.tenant_name());
     if report == Report::End {
         shell.iter().for_each(RunFolder::end);
         return Ok(());
     }
     let run = host.run_name(id);
-    let accepted = (report == Report::Result).then(|| heading.take_accepted(&run)).flatten();
+    let accepted = (report == Report::Result)
+        .then(|| heading.take_accepted(global.tenant_name(), &run))
+        .flatten();
     let is_unused = report == Report::Result
         && accepted.is_none()
         && shell.as_ref().is_some_and(RunFolder::has_no_use_for_results);
@@ -159,7 +161,7 @@ fn tell_journal(
     if !report.is_for_the_journal(policy) && !is_fork && accepted.is_none() {
         return Ok(());
     }
-    let gateway = policy.gateway_for(Sees::Calls, global.start_opening_journal()?)?;
+    let gateway = global.confine(policy.gateway_for(Sees::Calls, global.start_opening_journal()?)?);
     let open = |gateway: &Gateway| conversation::open_run(host, id, policy, gateway, principal);
     let run = match report {
         Report::Start => {

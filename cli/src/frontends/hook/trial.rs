@@ -12,6 +12,7 @@ use std::{fs, thread};
 
 use agent_boundary::harness::{Call, Decision};
 use agent_boundary::policy::Policy;
+use agent_boundary::support::labels::TENANT_FACT;
 use clap::Parser;
 use serde_json::{Value, json};
 
@@ -88,6 +89,7 @@ impl HookCommand {
         let principal = json!(self.options.requester.principal());
         let is_allowed = |call: &Call| {
             let call = call.clone().with_cwd(project).with_fact("principal", principal.clone());
+            let call = call.with_fact(TENANT_FACT, self.options.global.tenant_name());
             policy.decide(call).decision() == Decision::Allow
         };
         let Some(harmless) = host.harmless_calls().into_iter().find(is_allowed) else {

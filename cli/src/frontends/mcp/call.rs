@@ -160,7 +160,9 @@ impl GuardedCall {
                 });
                 let refusal = format!("{stopped} {}", allow_lines::for_the_model(allow_line));
                 return Err(match stopped.kind() {
-                    StoppedKind::Pending => awaiting_approval(refusal.trim_end(), &action),
+                    StoppedKind::Pending => {
+                        awaiting_approval(refusal.trim_end(), &action, run.tenant())
+                    }
                     _ => refusal.trim_end().into(),
                 });
             }
@@ -212,7 +214,9 @@ impl GuardedCall {
             let progress_sent = self.progress_sent.replace(self.progress_sent.get() + 1) + 1;
             if let Some(token) = request.message.pointer("/params/_meta/progressToken") {
                 // MCP requires progress to increase. Ours stays tiny, so that the server's own can follow it.
-                let params = json!({"progressToken": token, "progress": f64::from(progress_sent) / 1e6, "message": "Waiting for a person: harness pending"});
+                let harness = self.relay.policy.global.harness();
+                let message = format!("Waiting for a person: {harness} pending");
+                let params = json!({"progressToken": token, "progress": f64::from(progress_sent) / 1e6, "message": message});
                 self.relay.send_to_client(json!({"jsonrpc": "2.0", "method": "notifications/progress", "params": params}).to_string()).await;
             }
         }

@@ -93,7 +93,8 @@ impl LivePolicy {
             return Ok(current.clone());
         }
         let policy = self.policy()?;
-        let gateway = gateways::for_front_end(&policy, Sees::Results, self.journal.clone())?;
+        let gateway =
+            gateways::for_front_end(&policy, Sees::Results, self.journal.clone(), &self.global)?;
         let gateway = gateway.ambiguous(CallFailure::is_ambiguous).results(tool_outcome);
         let gateway = gateway.mcp_replies(max_result::fit_message);
         self.every_mask.replace(policy.every_mask());

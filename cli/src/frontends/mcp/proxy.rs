@@ -37,7 +37,7 @@ async fn serve(options: ProxyOptions, global: GlobalOptions) -> Result<bool, Fai
     let (server, input, output) = if policy.options.sandbox {
         ServerProcess::start_sandboxed(policy.sandboxed_server(&loaded)?)?
     } else {
-        ServerProcess::start(&policy.options.server, |_| {})?
+        ServerProcess::start(&policy.options.server, |it| policy.global.pass_tenant_to(it))?
     };
     // An earlier proxy may have been killed during a write, and could then tell nobody.
     spawn_local(loaded.run.send_missed_notifications());

@@ -42,21 +42,21 @@ pub(super) async fn open_run(
 /// The run, sharing labels with the hook's run of the conversation that sent this request.
 pub(super) fn in_conversation(run: Run, policy: &Policy, request: &Value) -> Run {
     let meta = request.pointer("/params/_meta").filter(|_| has_labels(policy));
-    match meta.and_then(conversation).filter(|name| is_plain(name)) {
+    match meta.and_then(|meta| conversation(meta, run.tenant())).filter(|name| is_plain(name)) {
         Some(name) => run.sharing_labels_with(&name),
         None => run,
     }
 }
 
 /// The name of the conversation's run. Gemini CLI gives a server nothing to tell it by.
-fn conversation(meta: &Value) -> Option<String> {
+fn conversation(meta: &Value, tenant: &str) -> Option<String> {
     let Some(call_id) = meta.get("claudecode/toolUseId") else {
         let id = meta.pointer("/x-codex-turn-metadata/session_id")?.as_str()?;
         return Some(Host::Codex.run_name(id));
     };
     // The variable names the conversation that started this process. After `/clear` that is an old one.
     let first = || Some(Host::Claude.run_name(&env::var("CLAUDE_CODE_SESSION_ID").ok()?));
-    RUNS_OF_CALLS.read(call_id.as_str()?).or_else(first)
+    RUNS_OF_CALLS.of(tenant).read(call_id.as_str()?).or_else(first)
 }
 
 /// The name comes from the client, and goes into the journal's keys and receipts.

@@ -11,7 +11,7 @@ use std::rc::Rc;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use agent_boundary::gateway::{Action, Outcome, Output, Stopped};
+use agent_boundary::gateway::{Action, Gateway, Outcome, Output, Stopped};
 use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -82,6 +82,7 @@ pub(super) fn begin(
     }
     let task = spawn_local(async move {
         let cwd = request.call.as_ref().and_then(|call| call.cwd.clone());
+        let tenant = request.tenant.clone().unwrap_or_default();
         let outcome = drive(&engine, request, &responder, received).await;
         under_way.0.borrow_mut().remove(&id);
         match outcome {
@@ -94,7 +95,7 @@ pub(super) fn begin(
             }
             Ok(Ok(Err(failure))) => responder.reply(Ok(json!({"errored": failure.to_string()}))),
             Ok(Err(stopped)) => {
-                let advice = advice(&engine, &stopped, cwd.as_deref()).await;
+                let advice = advice(&engine.gateway(Some(&tenant)), &stopped, cwd.as_deref()).await;
                 responder.reply(Ok(wire::stopped(&stopped, advice)));
             }
             Err(fault) => responder.reply(Err(fault)),
@@ -144,10 +145,9 @@ async fn drive(
 }
 
 /// What to set, if the call was stopped because its program has moved to another folder.
-async fn advice(engine: &Engine, stopped: &Stopped, cwd: Option<&Path>) -> Option<String> {
-    let gateway = engine.gateway();
-    let pending = moved::pending_advice(&gateway, stopped).await;
-    pending.or(moved::conflict_advice(&gateway, stopped, cwd).await)
+async fn advice(gateway: &Gateway, stopped: &Stopped, cwd: Option<&Path>) -> Option<String> {
+    let pending = moved::pending_advice(gateway, stopped).await;
+    pending.or(moved::conflict_advice(gateway, stopped, cwd).await)
 }
 
 /// The tool, as the gateway sees it: sends `go`, answers each `commit`, and returns what `finish` reports.

@@ -42,7 +42,7 @@ pub(super) struct Engine {
 /// One version of the policy, with all that was built from it.
 pub(super) struct Loaded {
     pub(super) policy: Policy,
-    pub(super) gateway: Gateway,
+    gateway: Gateway,
     /// The content of the policy's file when it was loaded.
     text: Option<PolicyText>,
     runs: RefCell<HashMap<String, Run>>,
@@ -61,7 +61,7 @@ impl Engine {
         let journal = global.open_or_create_journal()?.inline_reads();
         let engine = Self {
             announcer: Announcer::default(),
-            loaded: RefCell::new(Loaded::new(policy, text, &journal)?),
+            loaded: RefCell::new(Loaded::new(policy, text, &journal, global)?),
             mistake: RefCell::default(),
             reading: Mutex::default(),
             principal: requester.principal(),
@@ -102,7 +102,7 @@ impl Engine {
     fn reload(&self, text: PolicyText) -> Result<(), Failure> {
         if self.loaded.borrow().text.as_ref() != Some(&text) {
             let policy = self.global.load_policy(Loader::default())?;
-            self.loaded.replace(Loaded::new(policy, Some(text), &self.journal)?);
+            self.loaded.replace(Loaded::new(policy, Some(text), &self.journal, &self.global)?);
             self.announce_mode();
         }
         Ok(())
@@ -115,8 +115,9 @@ impl Engine {
 
     /// The gateway for the ops that judge no call. While the file is broken, it is that of the last policy
     /// which loaded, since a mistake in the policy must not keep a person from rejecting a call.
-    pub(super) fn gateway(&self) -> Gateway {
-        self.current().unwrap_or_else(|_| self.loaded.borrow().clone()).gateway.clone()
+    pub(super) fn gateway(&self, tenant: Option<&str>) -> Gateway {
+        let loaded = self.current().unwrap_or_else(|_| self.loaded.borrow().clone());
+        tenant.into_iter().fold(loaded.gateway.clone(), Gateway::tenant)
     }
 
     /// Opens the run that a request describes. If that lists `children`, returns the last child's run.
@@ -134,10 +135,11 @@ impl Engine {
         }
         let options = restricted(options, spec.read_only);
         let principal = spec.principal.as_ref().unwrap_or(&self.principal);
-        let mut run = match loaded.gateway.open(options, principal).await {
+        let gateway = loaded.gateway_of(spec);
+        let mut run = match gateway.open(options, principal).await {
             Ok(run) => run,
             Err(error) => {
-                let advice = moved::run_advice(&loaded.gateway, &spec.name, scope, principal).await;
+                let advice = moved::run_advice(&gateway, &spec.name, scope, principal).await;
                 return Err(advice.map_or_else(|| error.into(), Fault::refused));
             }
         };
@@ -153,6 +155,11 @@ impl Engine {
 }
 
 impl Loaded {
+    /// The gateway that sees this run's tenant, and no other.
+    pub(super) fn gateway_of(&self, run: &RunSpec) -> Gateway {
+        self.gateway.clone().tenant(run.tenant.as_deref().unwrap_or_default())
+    }
+
     /// Refuses a call in a shared run if the policy ties its tool to the history of one piece of work.
     pub(super) fn admit(&self, run: &RunSpec, tool: &str) -> Result<(), Fault> {
         let key = run.shared.then(|| self.policy.key_that_needs_own_run(tool)).flatten();
@@ -168,8 +175,9 @@ impl Loaded {
         policy: Policy,
         text: Option<PolicyText>,
         journal: &Journal,
+        global: &GlobalOptions,
     ) -> Result<Rc<Self>, Failure> {
-        let gateway = gateways::for_front_end(&policy, Sees::Results, journal.clone())?;
+        let gateway = gateways::for_front_end(&policy, Sees::Results, journal.clone(), global)?;
         let gateway = gateway.ambiguous(ToolFailure::is_unknown);
         Ok(Rc::new(Self { policy, gateway, text, runs: RefCell::default() }))
     }

@@ -53,7 +53,11 @@ pub(crate) fn run(requester: &RequesterOptions, global: &GlobalOptions) -> Resul
                 (Ok(request), Err(failure)) => {
                     Responder::new(request.id).reply(Err(Fault::unavailable(failure)))
                 }
-                (Ok(request), Ok(engine)) => {
+                (Ok(mut request), Ok(engine)) => {
+                    if let Err(fault) = request.settle_tenant(global.tenant.as_deref()) {
+                        Responder::new(request.id).reply(Err(fault));
+                        continue;
+                    }
                     let share = in_flight.add(request.weight);
                     dispatch(engine, &calls, request, share).await;
                 }
@@ -102,10 +106,12 @@ async fn reply_once(engine: Rc<Engine>, request: Request, responder: Responder, 
         _ => Some(engine.reading.lock().await),
     };
     match request.op {
-        Op::Pending | Op::Inbox => match listing::list(&engine.gateway(), request.op).await {
-            Ok(entries) => responder.last("ok", &entries),
-            Err(fault) => responder.reply(Err(fault)),
-        },
+        Op::Pending | Op::Inbox => {
+            match listing::list(&engine.gateway(request.tenant.as_deref()), request.op).await {
+                Ok(entries) => responder.last("ok", &entries),
+                Err(fault) => responder.reply(Err(fault)),
+            }
+        }
         _ => responder.reply(engine.handle(request).await),
     }
 }

@@ -3,7 +3,7 @@
 use std::future::ready;
 use std::time::Duration;
 
-use agent_boundary::gateway::{Finding, Principal, Signed};
+use agent_boundary::gateway::{Finding, Gateway, Principal, Signed};
 use agent_boundary::policy::Schemas;
 use serde_json::{Value, json};
 
@@ -17,14 +17,15 @@ impl Engine {
     /// Carries out an op that has exactly one reply, and returns the body of that reply.
     pub(super) async fn handle(&self, request: Request) -> Result<Value, Fault> {
         let run_name = request.run.as_ref().map(|run| run.name.as_str());
+        let gateway = || self.gateway(request.tenant.as_deref());
         match request.op {
             Op::Validate => validate(request),
             Op::Submit => self.submit(request).await,
             Op::Said => self.said(request).await,
             Op::History => self.history(request).await,
-            Op::Find => self.find(&needed("action", request.action)?).await,
+            Op::Find => find(&gateway(), needed("action", request.action.as_ref())?).await,
             Op::Receipts => {
-                Ok(json!(self.gateway().receipts(run_name, request.after.unwrap_or(0)).await?))
+                Ok(json!(gateway().receipts(run_name, request.after.unwrap_or(0)).await?))
             }
             Op::Approve => {
                 let answer = match &request.args {
@@ -43,8 +44,7 @@ impl Engine {
                 self.answer(&request, Shown::default(), Ok(Answer::Cancel)).await
             }
             Op::Cancel => {
-                let too_late =
-                    self.gateway().cancel(needed("run", run_name)?, signed(&request)).await?;
+                let too_late = gateway().cancel(needed("run", run_name)?, signed(&request)).await?;
                 Ok(too_late.iter().map(detailed_entry_json).collect())
             }
             Op::Reconcile => self.reconcile(&request).await,
@@ -59,10 +59,6 @@ impl Engine {
         }
     }
 
-    async fn find(&self, id: &str) -> Result<Value, Fault> {
-        Ok(detailed_entry_json(&self.gateway().find(id).await?))
-    }
-
     /// Gives the answer to the request's `action`, and returns that action as it is afterwards.
     async fn answer(
         &self,
@@ -71,8 +67,9 @@ impl Engine {
         answer: Result<Answer, Fault>,
     ) -> Result<Value, Fault> {
         let id = needed("action", request.action.as_ref())?;
-        let answered = answer::give(&self.gateway(), id, &shown, answer, signed(request)).await?;
-        self.find(&answered.action).await
+        let gateway = self.gateway(request.tenant.as_deref());
+        let answered = answer::give(&gateway, id, &shown, answer, signed(request)).await?;
+        find(&gateway, &answered.action).await
     }
 
     /// Settles an unknown action with what the client's own lookup found.
@@ -80,7 +77,8 @@ impl Engine {
     /// The gateway takes a lookup's finding only from a reconciler, so this gives it one that returns
     /// the client's finding at once. A finding about an earlier revision counts as unavailable.
     async fn reconcile(&self, request: &Request) -> Result<Value, Fault> {
-        let entry = self.gateway().find(needed("action", request.action.as_ref())?).await?;
+        let gateway = self.gateway(request.tenant.as_deref());
+        let entry = gateway.find(needed("action", request.action.as_ref())?).await?;
         let found = finding(request)?;
         let shown = shown(request);
         let reconciler = move |current| {
@@ -90,9 +88,9 @@ impl Engine {
                 Finding::Unavailable("it came too late".into())
             })
         };
-        let gateway = self.gateway().async_reconciler(Duration::from_secs(1), reconciler);
+        let gateway = gateway.async_reconciler(Duration::from_secs(1), reconciler);
         gateway.reconcile(entry.id()).await?;
-        self.find(entry.id()).await
+        find(&gateway, entry.id()).await
     }
 
     /// Registers all the calls of one turn before any of them runs, so that a call which asks can hold
@@ -106,7 +104,7 @@ impl Engine {
         }
         let loaded = self.current()?;
         calls.iter().try_for_each(|call| loaded.admit(&run, &call.name))?;
-        let run = self.open(&loaded, &run).await?;
+        let (gateway, run) = (loaded.gateway_of(&run), self.open(&loaded, &run).await?);
         let folders: Vec<_> = calls.iter().map(|call| call.cwd.clone()).collect();
         let tickets = run.submit(0, calls.into_iter().map(CallSpec::request)).await?;
         let mut actions = Vec::new();
@@ -115,7 +113,7 @@ impl Engine {
             // which it could still be resumed with the right folder.
             if let Some(stopped) = ticket.refusal()
                 && let Some(advice) =
-                    moved::conflict_advice(&loaded.gateway, stopped, cwd.as_deref()).await
+                    moved::conflict_advice(&gateway, stopped, cwd.as_deref()).await
             {
                 return Err(Fault::refused(advice));
             }
@@ -124,7 +122,7 @@ impl Engine {
                 continue;
             };
             ticket.announce().await?;
-            actions.push(detailed_entry_json(&loaded.gateway.find(&id).await?));
+            actions.push(find(&gateway, &id).await?);
         }
         Ok(actions.into())
     }
@@ -139,6 +137,10 @@ impl From<AnswerError> for Fault {
             AnswerError::Gateway(error) => error.into(),
         }
     }
+}
+
+async fn find(gateway: &Gateway, id: &str) -> Result<Value, Fault> {
+    Ok(detailed_entry_json(&gateway.find(id).await?))
 }
 
 /// Checks a call's arguments against the JSON Schema that the request gives.

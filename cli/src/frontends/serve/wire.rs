@@ -62,6 +62,8 @@ pub(super) struct Request {
     pub op: Op,
     pub version: Option<u32>,
     pub run: Option<RunSpec>,
+    /// The only tenant that the op may reach. See [`settle_tenant`](Self::settle_tenant).
+    pub tenant: Option<String>,
     pub call: Option<CallSpec>,
     pub calls: Option<Vec<CallSpec>>,
     pub schema: Option<Value>,
@@ -94,6 +96,7 @@ pub(super) struct Request {
 #[serde(deny_unknown_fields, expecting = "an object with a `name`")]
 pub(super) struct RunSpec {
     pub name: String,
+    pub tenant: Option<String>,
     pub scope: Option<String>,
     pub principal: Option<Principal>,
     pub barrier: Option<Barrier>,
@@ -182,6 +185,24 @@ impl Request {
             false => Self::parse_within_limits(text),
         };
         parsed.map_err(|why| (Responder { id: leading_id(text), has_replied: false }, why))
+    }
+
+    /// Puts the request's tenant both into `tenant` and into its `run`, wherever it was named. `confined`
+    /// is the tenant of `serve --tenant`, which no request can leave.
+    pub(super) fn settle_tenant(&mut self, confined: Option<&str>) -> Result<(), Fault> {
+        let of_run = self.run.as_ref().and_then(|run| run.tenant.as_deref());
+        if self.tenant.as_deref().zip(of_run).is_some_and(|(own, of_run)| own != of_run) {
+            return Err(Fault::invalid("`tenant` and `run.tenant` differ"));
+        }
+        let named = self.tenant.as_deref().or(of_run);
+        if let Some(only) = confined.filter(|only| named.is_some_and(|named| named != *only)) {
+            return Err(Fault::refused(format!("this engine only serves the tenant {only:?}")));
+        }
+        self.tenant = named.or(confined).map(Into::into);
+        if let Some(run) = &mut self.run {
+            run.tenant.clone_from(&self.tenant);
+        }
+        Ok(())
     }
 
     fn parse_within_limits(text: &[u8]) -> Result<Self, String> {

@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 
 use crate::support::approver::display::describe;
 use crate::support::output::terminal_safe;
-use crate::support::{Failure, GlobalOptions, gateways};
+use crate::support::{Failure, GlobalOptions, gateways, tenants};
 
 /// Returns whether the run is done.
 pub(crate) fn report(status: &Status, global: &GlobalOptions) -> Result<bool, Failure> {
@@ -29,7 +29,7 @@ pub(crate) fn report_with_labels(
             writeln!(io::stdout(), "{}", terminal_safe(&Value::from(fields))).map(|()| is_done)?
         );
     }
-    let name = visible(run);
+    let (name, harness) = (visible(run), tenants::harness(&status.tenant));
     let out = &mut io::stdout();
     let next = match progress {
         Progress::Done { answer } => answer
@@ -37,18 +37,21 @@ pub(crate) fn report_with_labels(
             .map(|line| line.split('\t').map(visible).collect::<Vec<_>>().join("\t") + "\n")
             .collect(),
         _ if *is_ready || matches!(progress, Progress::Failed { .. }) => {
-            format!("`harness resume {name}` goes on, and takes other options.\n")
+            format!("`{harness} resume {name}` goes on, and takes other options.\n")
         }
         Progress::Pending { .. } => {
-            format!("Answer here or in `harness ui`, then `harness resume {name}`.\n")
+            format!("Answer here or in `{harness} ui`, then `{harness} resume {name}`.\n")
         }
         _ => String::new(),
     };
     let cost = if used.cost > 0.0 { format!(", cost {:.4}", used.cost) } else { String::new() };
     writeln!(
         out,
-        "{name}: {progress} (steps {}, calls {}, tokens {}{cost})",
-        used.steps, used.calls, used.tokens
+        "{name}{}: {progress} (steps {}, calls {}, tokens {}{cost})",
+        tenants::suffix(&status.tenant),
+        used.steps,
+        used.calls,
+        used.tokens
     )?;
     if let Some(labels @ [_, ..]) = labels {
         writeln!(out, "  labels: {}", visible(&labels.join(", ")))?;
@@ -73,5 +76,6 @@ pub(crate) fn status_json(status: &Status, labels: Option<&[String]>) -> Map<Str
         ("ready".into(), json!(is_ready)),
     ]);
     fields.extend(labels.map(|labels| ("labels".into(), json!(labels))));
+    tenants::add_key(&mut fields, &status.tenant);
     fields
 }

@@ -201,7 +201,8 @@ impl Setup {
             let _ = writeln!(
                 io::stderr(),
                 "The policy was edited, so it is loaded again. If that fails, correct it and run \
-                 `harness resume {}`.",
+                 `{} resume {}`.",
+                global.harness(),
                 visible(run)
             );
             loaded = self.load(options, &global).or_else(|_| {
@@ -218,7 +219,7 @@ impl Setup {
         // Read-backs need someone to answer them. Without a terminal, a policy that has one is refused.
         let sees = if person.is_some() { Sees::Speech } else { Sees::Turns };
         let journal = global.open_or_create_journal()?;
-        let gateway = gateways::for_front_end(&policy, sees, journal.clone())?;
+        let gateway = gateways::for_front_end(&policy, sees, journal.clone(), global)?;
         let mut team = Team::from_policy(&policy, gateway.clone(), self.model.as_deref())?;
         if let Some(person) = person {
             team = team.person(person);
@@ -278,6 +279,7 @@ impl Setup {
                     for key in Provider::KEYS {
                         command.env_remove(key);
                     }
+                    global.pass_tenant_to(command);
                     command.current_dir(folder);
                 })?
             };

@@ -17,8 +17,7 @@ use super::card;
 use super::mode::Mode;
 use super::tally::Tally;
 use crate::support::approver::answer::{self, Answer, Shown};
-use crate::support::approver::display::grant_json;
-use crate::support::{Failure, GlobalOptions, gateways};
+use crate::support::{Failure, GlobalOptions, gateways, tenants};
 
 /// What all requests of the page share. `person` is the approver in whose name it answers.
 struct Page {
@@ -31,6 +30,17 @@ struct Page {
 }
 
 type Reply = Result<Json<Value>, Failure>;
+
+impl Page {
+    /// Narrows a gateway to the tenant of a run that a request names. A tenant's own page reaches no other.
+    fn for_run(&self, gateway: Gateway, tenant: Option<&str>) -> Result<Gateway, Failure> {
+        let tenant = tenant.unwrap_or(self.global.tenant_name());
+        match self.global.tenant.as_ref().is_none_or(|own| own == tenant) {
+            true => Ok(gateway.tenant(tenant)),
+            false => Err(Failure::Refused("this page is for another tenant".into())),
+        }
+    }
+}
 
 pub(super) fn routes(global: &GlobalOptions, person: Principal) -> Result<Router, Failure> {
     let journal = global.open_journal()?;
@@ -50,13 +60,14 @@ pub(super) fn routes(global: &GlobalOptions, person: Principal) -> Result<Router
 /// Everything that the page's lists show. The page polls this.
 async fn state(State(page): State<Arc<Page>>) -> Reply {
     let waiting = page.gateway.map_inbox(|entry| card::heading(&entry)).await?;
-    let grants: Value = page.gateway.grants().await?.iter().map(grant_json).collect();
+    let grants: Value = page.gateway.grants().await?.iter().map(card::grant).collect();
     let observing = page.mode.lock().await.banner(&page.global);
     let mut tally = page.tally.lock().await;
     tally.catch_up(&page.gateway).await?;
     Ok(Json(json!({
-        "waiting": waiting, "grants": grants, "tally": tally.as_json(), "observing": observing,
+        "waiting": waiting, "grants": grants, "tally": tally.as_json(page.global.tenant_name()), "observing": observing,
         "person": visible(&page.person.name), "journal": visible(&page.global.journal_name()?),
+        "for_tenant": tenants::suffix(page.global.tenant_name()),
     })))
 }
 
@@ -64,6 +75,8 @@ async fn state(State(page): State<Arc<Page>>) -> Reply {
 #[derive(Deserialize)]
 struct Lookup {
     id: String,
+    /// The run's tenant.
+    tenant: Option<String>,
     #[serde(default)]
     after: u64,
 }
@@ -74,7 +87,8 @@ async fn whole_card(State(page): State<Arc<Page>>, Query(lookup): Query<Lookup>)
 
 /// The next page of a run's receipts.
 async fn timeline(State(page): State<Arc<Page>>, Query(lookup): Query<Lookup>) -> Reply {
-    let receipts = page.gateway.receipts(Some(&lookup.id), lookup.after).await?;
+    let gateway = page.for_run(page.gateway.clone(), lookup.tenant.as_deref())?;
+    let receipts = gateway.receipts(Some(&lookup.id), lookup.after).await?;
     Ok(Json(receipts.iter().map(card::receipt).collect()))
 }
 
@@ -88,6 +102,7 @@ enum AnswerBody {
     },
     Cancel {
         run: String,
+        tenant: Option<String>,
     },
     Pause,
     Unpause,
@@ -128,7 +143,9 @@ async fn answer(State(page): State<Arc<Page>>, Json(body): Json<AnswerBody>) -> 
     let mut too_late = Vec::new();
     match body {
         AnswerBody::Revoke { id } => gateway.revoke(&id, person).await?,
-        AnswerBody::Cancel { run } => too_late = gateway.cancel(&run, person).await?,
+        AnswerBody::Cancel { run, tenant } => {
+            too_late = page.for_run(gateway, tenant.as_deref())?.cancel(&run, person).await?;
+        }
         AnswerBody::Pause => gateway.pause(person).await?,
         AnswerBody::Unpause => gateway.unpause(person).await?,
         AnswerBody::Action { id, digest, revision, verb } => {

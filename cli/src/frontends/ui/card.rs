@@ -2,21 +2,38 @@
 //!
 //! Hidden characters are spelled out in all text that a model or a user could have written.
 
-use agent_boundary::gateway::{Entry, Origin, Receipt};
+use agent_boundary::gateway::{Entry, Grant, Origin, Receipt};
 use agent_boundary::harness::visible;
 use serde_json::{Value, json};
 
 use super::diff;
 use super::hidden_characters::marked;
+use crate::support::approver::display::grant_json;
 use crate::support::output::{escaped, gist, short_first};
+use crate::support::tenants;
 
 /// An action's row in the inbox.
 pub(super) fn heading(entry: &Entry) -> Value {
-    json!({
+    let json = json!({
         "id": entry.id(), "revision": entry.revision(), "state": entry.state(),
         "tool": visible(entry.call().name()), "gist": gist(entry.call().args()),
-        "run": visible(entry.run()), "at": entry.requested_at(),
-    })
+        "run": run_title(entry.tenant(), entry.run()), "at": entry.requested_at(),
+    });
+    tenants::with_key(json, entry.tenant())
+}
+
+/// A run's name as the page shows it, with its tenant if it has one.
+pub(super) fn run_title(tenant: &str, run: &str) -> String {
+    visible(run) + &tenants::suffix(tenant)
+}
+
+/// A grant's row. `for_tenant` is the text that follows what it covers.
+pub(super) fn grant(grant: &Grant) -> Value {
+    let mut json = grant_json(grant);
+    if let Some(fields) = json.as_object_mut() {
+        fields.insert("for_tenant".into(), tenants::suffix(grant.tenant()).into());
+    }
+    json
 }
 
 /// An action's card: everything that a person needs in order to answer.

@@ -179,11 +179,11 @@ async function cardDetail({ id }) {
   return [body, () => offerAnswers(card)];
 }
 
-async function runDetail({ id, name, counts }) {
+async function runDetail({ id, run, tenant, name, counts }) {
   if (timeline?.id !== id) timeline = { id, after: 0, actions: new Map() };
   const current = timeline;
   while (current.after < counts.seq && current === timeline) {
-    const page = await callApi(`timeline?id=${encodeURIComponent(id)}&after=${current.after}`);
+    const page = await callApi(`timeline?${new URLSearchParams({ id: run, tenant, after: current.after })}`);
     if (!page.length) break;
     for (const receipt of page.filter(({ seq }) => seq > current.after)) {
       const key = receipt.action ?? receipt.seq;
@@ -206,7 +206,7 @@ async function runDetail({ id, name, counts }) {
   const start = () => showControls(button("button.no", "Cancel this run…", "x", confirm));
   const confirm = () => showControls(
     make("p", {}, "No call of this run will ever go through again."),
-    button("button.no", "Cancel it for good", "y", () => answer({ verb: "cancel", run: id }, `Cancelled ${name}.`)),
+    button("button.no", "Cancel it for good", "y", () => answer({ verb: "cancel", run, tenant }, `Cancelled ${name}.`)),
     button("button", "Back", "Esc", start),
   );
   return [body, counts.cancelled ? null : start];
@@ -223,8 +223,8 @@ function ruleDetail({ id, denials }, summary) {
   ]];
 }
 
-function grantDetail({ id, covers, run, until, approver }) {
-  const body = make("div", {}, make("h2", {}, covers),
+function grantDetail({ id, covers, for_tenant, run, until, approver }) {
+  const body = make("div", {}, make("h2", {}, covers, for_tenant),
     make("p.faint", {}, `By ${approver}, `, run && `for the run ${run}, `, `until ${new Date(until).toLocaleString()}.`));
   return [body, () => showControls(button("button.no", "Revoke", "x", () => answer({ verb: "revoke", id }, "Revoked.")))];
 }
@@ -251,7 +251,8 @@ const views = {
   },
   runs: {
     label: "Runs",
-    items: () => state.tally.runs,
+    // Two tenants may have runs of one name, so it takes both to tell which item is selected.
+    items: () => state.tally.runs.map(({ id, tenant = "", ...rest }) => ({ id: JSON.stringify([tenant, id]), run: id, tenant, ...rest })),
     empty: ["No runs yet.", "Each conversation, and each start of a guarded server, is one."],
     row: ({ name, counts }) => [
       make("span.row", {}, make("b", {}, name), make("time", {}, age(counts.at))),
@@ -273,7 +274,7 @@ const views = {
     items: () => state.grants,
     badge: "span.pill",
     empty: ["There are no grants.", "“Approve for…” makes one, so that you are not asked the same thing again."],
-    row: ({ covers, until }) => [make("b", {}, covers), make("small.faint", {}, `until ${new Date(until).toLocaleString()}`)],
+    row: ({ covers, for_tenant, until }) => [make("b", {}, covers, for_tenant), make("small.faint", {}, `until ${new Date(until).toLocaleString()}`)],
     detail: grantDetail,
   },
   observed: {
@@ -307,14 +308,15 @@ function show(name, id = selectedIds[name]) {
 async function draw() {
   const { items, row, detail, empty } = views[view];
   const item = items().find(({ id }) => id === selectedIds[view]) ?? items()[0];
-  const { paused_by, is_behind } = state.tally;
+  const { paused_by, paused_tenants, is_behind } = state.tally;
   selectedIds[view] = item?.id;
   document.title = state.waiting.length ? `(${state.waiting.length}) harness` : "harness";
-  byId("who").textContent = `Answering as ${state.person}`;
+  byId("who").textContent = `Answering as ${state.person}${state.for_tenant}`;
   byId("journal").textContent = is_behind ? "Reading the journal…" : state.journal;
   byId("pause").textContent = paused_by ? "Unpause" : "Pause all writes";
-  byId("banner").textContent = `${paused_by} has paused all writes.`;
-  byId("banner").hidden = !paused_by;
+  const pauses = [paused_by && `${paused_by} has paused all writes${state.for_tenant}.`, paused_tenants.length && `Paused tenants: ${paused_tenants.join(", ")}.`].filter(Boolean);
+  byId("banner").textContent = pauses.join(" ");
+  byId("banner").hidden = !pauses.length;
   if (changed("observing", state.observing)) {
     byId("observing").textContent = state.observing?.text ?? "";
     byId("observing").className = state.observing?.is_loud ? "loud" : "";
@@ -328,7 +330,7 @@ async function draw() {
   }
   if (changed("list", [view, item?.id, items(), Math.floor(Date.now() / 60000)])) {
     byId("list").replaceChildren(...items().map((each) =>
-      make("li", {}, make("button", { "aria-current": each === item, click: () => show(view, each.id) }, row(each)))));
+      make("li", {}, make("button", { "aria-current": each.id === item.id, click: () => show(view, each.id) }, row(each)))));
   }
   if (!changed("detail", [view, item])) return;
   const wanted = drawn.detail;

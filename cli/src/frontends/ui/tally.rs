@@ -1,13 +1,16 @@
 //! Counts calls for each run, and denials and observed objections for each rule. Each receipt is read only once.
 
 use std::cmp::Reverse;
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use agent_boundary::gateway::{Error, Gateway, Receipt};
 use agent_boundary::harness::visible;
 use serde::Serialize;
 use serde_json::{Value, json};
+
+use super::card::run_title;
+use crate::support::tenants;
 
 /// How long one request may spend on reading receipts. A long journal is read over several requests, so
 /// the inbox does not have to wait for all of it.
@@ -23,8 +26,10 @@ pub(super) struct Tally {
     seq: u64,
     /// Whether the journal may have receipts that are not counted yet.
     is_behind: bool,
-    paused_by: Option<String>,
-    runs: HashMap<String, RunCounts>,
+    /// Who has paused each tenant. The pause of the whole journal is under the empty name.
+    paused_by: BTreeMap<String, String>,
+    /// The counts by tenant and run.
+    runs: HashMap<(String, String), RunCounts>,
     rules: HashMap<String, Denials>,
     /// The asks and denials that were only recorded, by their rule.
     observed: HashMap<String, Denials>,
@@ -64,11 +69,16 @@ impl Tally {
     }
 
     fn count(&mut self, receipt: Receipt) {
-        let Receipt { seq, at, event, run, tool, actor, rule, observed, reason, .. } = receipt;
+        let Receipt { seq, at, event, run, tenant, tool, actor, rule, observed, reason, .. } =
+            receipt;
         self.seq = seq;
-        // A receipt without a run is about the whole journal, such as a pause or its end.
+        // A receipt without a run is about a whole tenant or the whole journal, such as a pause or its end.
         if run.is_empty() {
-            self.paused_by = actor.filter(|_| event == "paused").as_deref().map(visible);
+            match (event.as_str(), actor) {
+                ("paused", Some(actor)) => _ = self.paused_by.insert(tenant, visible(&actor)),
+                ("unpaused", _) => _ = self.paused_by.remove(&tenant),
+                _ => {}
+            }
             return;
         }
         if let Some(rule) = rule.filter(|_| event == "denied" || observed.is_some()) {
@@ -78,10 +88,10 @@ impl Tally {
             denials.latest.truncate(MAX_EXAMPLES - 1);
             let tool = tool.as_deref().map(visible);
             denials.latest.push_front(
-                json!({"at": at, "tool": tool, "reason": visible(&reason), "run": visible(&run), "observed": observed}),
+                json!({"at": at, "tool": tool, "reason": visible(&reason), "run": run_title(&tenant, &run), "observed": observed}),
             );
         }
-        let counts = self.runs.entry(run).or_default();
+        let counts = self.runs.entry((tenant, run)).or_default();
         counts.seq = seq;
         counts.at = at;
         counts.calls += u64::from(event == "requested");
@@ -90,13 +100,18 @@ impl Tally {
         counts.cancelled |= event == "run_cancelled";
     }
 
-    pub(super) fn as_json(&self) -> Value {
+    /// `own` is the tenant whose pause the page's button ends.
+    pub(super) fn as_json(&self, own: &str) -> Value {
         let mut runs: Vec<_> = self.runs.iter().collect();
         runs.sort_by_key(|(_, counts)| Reverse(counts.seq));
-        let run =
-            |(id, counts): (&String, _)| json!({"id": id, "name": visible(id), "counts": counts});
+        let run = |((tenant, id), counts): (&(String, String), _)| {
+            let json = json!({"id": id, "name": run_title(tenant, id), "counts": counts});
+            tenants::with_key(json, tenant)
+        };
+        let others = self.paused_by.keys().filter(|tenant| *tenant != own);
         json!({
-            "is_behind": self.is_behind, "paused_by": self.paused_by,
+            "is_behind": self.is_behind, "paused_by": self.paused_by.get(own),
+            "paused_tenants": others.map(|tenant| visible(tenant)).collect::<Value>(),
             "runs": runs.into_iter().take(MAX_RUNS).map(run).collect::<Value>(),
             "rules": busiest_first(&self.rules), "observed": busiest_first(&self.observed),
         })

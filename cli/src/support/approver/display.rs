@@ -7,8 +7,8 @@ use agent_boundary::harness::visible;
 use anstyle::{AnsiColor, Style};
 use serde_json::{Value, json};
 
-use crate::support::GlobalOptions;
 use crate::support::output::{gist, short_first, time};
+use crate::support::{GlobalOptions, tenants};
 
 /// An action as `pending --json` prints it.
 pub(crate) fn entry_json(entry: &Entry) -> Value {
@@ -36,7 +36,9 @@ pub(crate) fn print_answered(verb: &str, entry: &Entry, global: &GlobalOptions) 
         }
         _ => "",
     };
-    let text = format!("{verb} {}: {} {}{hint}", entry.id(), call.name(), gist(call.args()));
+    let tenant = tenants::suffix(entry.tenant());
+    let text =
+        format!("{verb} {}{tenant}: {} {}{hint}", entry.id(), call.name(), gist(call.args()));
     global.print(&entry_json(entry), &text)
 }
 
@@ -50,7 +52,8 @@ pub(crate) fn describe(
     let id = entry.id();
     let bold = Style::new().bold();
     let dim = Style::new().dimmed();
-    let origin = visible(&format!("{} in {}", entry.requester(), entry.run()));
+    let (harness, tenant) = (tenants::harness(entry.tenant()), tenants::suffix(entry.tenant()));
+    let origin = visible(&format!("{} in {}", entry.requester(), entry.run())) + &tenant;
     writeln!(
         out,
         "{bold}{id}  {}{bold:#}  {dim}{origin}, {}{dim:#}",
@@ -83,7 +86,7 @@ pub(crate) fn describe(
                 "  Each call with the same key gets this error, until it is found absent."
             )?;
         }
-        return writeln!(out, "  {dim}harness resolve {id} committed|absent{role}{dim:#}\n");
+        return writeln!(out, "  {dim}{harness} resolve {id} committed|absent{role}{dim:#}\n");
     }
     for ask in entry.asks() {
         writeln!(out, "  {}", visible(&format!("{}: {}", ask.rule(), ask.reason())))?;
@@ -91,7 +94,7 @@ pub(crate) fn describe(
     for origin in entry.origins() {
         describe_origin(out, &origin)?;
     }
-    writeln!(out, "  {dim}harness approve {id}{role}   or   harness reject {id}{dim:#}")?;
+    writeln!(out, "  {dim}{harness} approve {id}{role}   or   {harness} reject {id}{dim:#}")?;
     if let Some(covers) = entry.grantable() {
         writeln!(out, "  {dim}with --for run or --for 1h, also each later {covers}{dim:#}")?;
     }
@@ -132,10 +135,11 @@ pub(super) fn role_option(entry: &Entry) -> Option<String> {
 }
 
 pub(crate) fn grant_json(grant: &Grant) -> Value {
-    json!({
+    let json = json!({
         "id": grant.id(), "covers": grant.covers(), "run": grant.run().map(visible),
         "until": time(grant.until()), "approver": visible(grant.approver()),
-    })
+    });
+    tenants::with_key(json, grant.tenant())
 }
 
 /// A grant as one line for a person.
@@ -143,5 +147,6 @@ pub(crate) fn grant_line(grant: &Grant) -> String {
     let run = grant.run().map(|run| format!(", in the run {run}")).unwrap_or_default();
     let id = grant.id();
     let until = time(grant.until());
-    format!("{id}  {}{run}, until {until}, by {}", grant.covers(), grant.approver())
+    let tenant = tenants::suffix(grant.tenant());
+    format!("{id}{tenant}  {}{run}, until {until}, by {}", grant.covers(), grant.approver())
 }

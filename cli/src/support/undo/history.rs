@@ -42,9 +42,11 @@ impl Record {
         let project = policy.as_ref().map(Policy::project);
         let is_within = |folder: &&Path| project.is_none_or(|project| folder.starts_with(project));
         let near = here.ancestors().take_while(is_within).chain(project);
-        let mut files: Vec<PathBuf> = near.map(|near| store::file_of(&folder, near)).collect();
+        let tenant = global.tenant_name();
+        let mut files: Vec<PathBuf> =
+            near.map(|near| store::file_of(&folder, near, tenant)).collect();
         if run.is_some() {
-            files.extend(store::files_in(&folder));
+            files.extend(store::files_of_tenant(&folder, tenant));
         }
         for file in files {
             let store = Store::open(&file).map_err(|problem| store::failure(&file, problem))?;

@@ -53,13 +53,14 @@ pub(super) fn expired(tx: &Transaction, spared: Option<&str>) -> Result<()> {
     remove(tx, &runs)
 }
 
-/// Removes a run from every project's record, with its undos. Returns whether one had it.
+/// Removes a run from the tenant's record of every project, with its undos. Returns whether one had it.
 pub(crate) fn erase(run: &str, global: &GlobalOptions) -> std::result::Result<bool, Failure> {
     let sql = "WITH RECURSIVE erased (run) AS
         (SELECT ? UNION SELECT name FROM runs JOIN erased ON undoes = run)
         SELECT name FROM runs WHERE name IN erased";
     let mut was_there = false;
-    for file in store::folder(global).map(|folder| store::files_in(&folder)).unwrap_or_default() {
+    let files = store::folder(global).map(|it| store::files_of_tenant(&it, global.tenant_name()));
+    for file in files.unwrap_or_default() {
         let store = Store::open(&file).map_err(|problem| store::failure(&file, problem))?;
         let Some(store) = store else { continue };
         was_there |= store.transact(|tx| {

@@ -39,8 +39,8 @@ impl Recorder {
         global: &GlobalOptions,
     ) -> std::result::Result<Option<Self>, Failure> {
         let Some(keep) = policy.undo_kept_for() else { return Ok(None) };
-        let file = store::file_of(&store::folder(global)?, policy.project());
-        let store = Store::create(&file, policy.project());
+        let file = store::file_of(&store::folder(global)?, policy.project(), global.tenant_name());
+        let store = Store::create(&file, policy.project(), global.tenant_name());
         let store = store.map_err(|problem| store::failure(&file, problem))?;
         Ok(Some(Self { store, coverage: Coverage::of(policy), keep, heartbeat: None.into() }))
     }

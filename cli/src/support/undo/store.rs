@@ -19,7 +19,7 @@ use rusqlite::config::DbConfig;
 use rusqlite::{Connection, Params, Row};
 use sha2::{Digest, Sha256};
 
-use crate::support::{Failure, GlobalOptions, locations, whole_file};
+use crate::support::{Failure, GlobalOptions, locations, tenants, whole_file};
 
 /// The version of `schema.sql`. Raise it, and convert older records, when their meaning changes.
 const FORMAT: u32 = 1;
@@ -38,6 +38,8 @@ pub(crate) struct Store {
     pub(crate) project: PathBuf,
     /// Long work saves its progress and fails once this time has come.
     pub(super) deadline: Option<Instant>,
+    /// The tenant for which calls are being recorded. It only serves the advice after a missed deadline.
+    tenant: String,
 }
 
 /// The folder of all records that belong to the journal. Postgres has no folder, so the default
@@ -49,9 +51,18 @@ pub(super) fn folder(global: &GlobalOptions) -> std::result::Result<PathBuf, Fai
     Ok(undo_folder(&locations::absolute(&journal.ok_or_else(|| Failure::Input(problem.into()))?)?))
 }
 
-/// The file of a project's record, which may not exist.
-pub(super) fn file_of(folder: &Path, project: &Path) -> PathBuf {
-    folder.join(format!("{:.32}.db", hex::encode(Sha256::digest(bytes(project)))))
+/// The file of a project's record, which may not exist. Each tenant has its own.
+pub(super) fn file_of(folder: &Path, project: &Path, tenant: &str) -> PathBuf {
+    let hash = hex::encode(Sha256::digest(bytes(project)));
+    folder.join(format!("{hash:.32}{}.db", tenants::mark(tenant)))
+}
+
+/// The files of one tenant's records in the folder.
+pub(super) fn files_of_tenant(folder: &Path, tenant: &str) -> Vec<PathBuf> {
+    let mark = tenants::mark(tenant);
+    let is_own =
+        |file: &PathBuf| file.file_stem().and_then(|it| it.to_str()?.get(32..)) == Some(&mark);
+    files_in(folder).into_iter().filter(is_own).collect()
 }
 
 /// The files of all records in the folder.
@@ -66,12 +77,12 @@ pub(super) fn failure(file: &Path, problem: impl Display) -> Failure {
 
 impl Store {
     /// Opens a project's record, and creates it if it is missing.
-    pub(super) fn create(file: &Path, project: &Path) -> Result<Self> {
+    pub(super) fn create(file: &Path, project: &Path, tenant: &str) -> Result<Self> {
         if !file.exists() {
             DirBuilder::new().recursive(true).mode(0o700).create(file.parent().unwrap_or(file))?;
             open_private(file)?;
         }
-        let store = Self::connect(file, project.into())?;
+        let store = Self { tenant: tenant.into(), ..Self::connect(file, project.into())? };
         if !store.has_tables()? {
             let _turn = store.wait_for_turn()?;
             if !store.has_tables()? {
@@ -110,7 +121,7 @@ impl Store {
             "PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON;
             PRAGMA cache_size = -65536; PRAGMA wal_autocheckpoint = 16384",
         )?;
-        Ok(Self { database, file: file.into(), project, deadline: None })
+        Ok(Self { database, file: file.into(), project, deadline: None, tenant: String::new() })
     }
 
     fn has_tables(&self) -> Result<bool> {
@@ -219,7 +230,7 @@ impl Transaction<'_> {
         }
         self.save()?;
         if self.store.deadline.is_some_and(|deadline| Instant::now() >= deadline) {
-            return Err("the project is not yet copied in full. What is done is kept, so send the call again, or ask the user to run `harness undo --prepare`".into());
+            return Err(format!("the project is not yet copied in full. What is done is kept, so send the call again, or ask the user to run `{} undo --prepare`", tenants::harness(&self.store.tenant)).into());
         }
         Ok(())
     }

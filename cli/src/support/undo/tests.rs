@@ -32,6 +32,7 @@ impl Site {
         let global = GlobalOptions {
             policy: Some(policy.into()),
             journal: Some(journal.into()),
+            tenant: None,
             json: false,
         };
         let site = Self { _folder: folder, project: root.join("project"), global };

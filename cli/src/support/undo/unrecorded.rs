@@ -54,7 +54,8 @@ pub(crate) fn unrecorded(
 }
 
 fn rules_of<'a>(run: &str, project: &Path, global: &GlobalOptions) -> Option<Search<'a>> {
-    let mut store = Store::open(&store::file_of(&store::folder(global).ok()?, project)).ok()??;
+    let file = store::file_of(&store::folder(global).ok()?, project, global.tenant_name());
+    let mut store = Store::open(&file).ok()??;
     store.deadline = Some(Instant::now() + PATIENCE);
     let rules = |tx: &Transaction| {
         let Some(view) = View::of_run(tx, run)? else { return Ok(None) };

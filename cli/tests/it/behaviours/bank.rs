@@ -59,6 +59,8 @@ pub(super) struct Bank {
     pub prompt: Cell<&'static str>,
     /// The name of the run, where the front end takes one.
     pub run: Cell<&'static str>,
+    /// The tenant of the front end and of the person's commands.
+    pub tenant: Cell<Option<&'static str>>,
     front_end: FrontEnd,
     notifications: Receiver<String>,
 }
@@ -81,8 +83,14 @@ impl Bank {
             pipe.lines().map_while(Result::ok).try_for_each(|line| sender.send(line))
         });
 
-        let bank =
-            Self { project, prompt: "Pay.".into(), run: "r".into(), front_end, notifications };
+        let bank = Self {
+            project,
+            prompt: "Pay.".into(),
+            run: "r".into(),
+            tenant: None.into(),
+            front_end,
+            notifications,
+        };
         bank.write_policy("harness.toml", policy);
         bank
     }
@@ -163,6 +171,7 @@ impl Bank {
         let mut command = self.project.command_of(program, args);
         command.env("PATH", std::env::var_os("PATH").unwrap());
         command.env("HARNESS_JOURNAL", self.project.at("journal.db"));
+        command.envs(self.tenant.get().map(|tenant| ("HARNESS_TENANT", tenant)));
         command
     }
 

@@ -12,7 +12,8 @@ use crate::json_process::JsonProcess;
 pub(super) fn rust(bank: &Bank, calls: &[Value]) -> String {
     let policy = Policy::load(bank.project.at("project/harness.toml")).unwrap();
     let gateway = policy.gateway(Journal::sqlite(bank.project.at("journal.db"))).unwrap();
-    let run = gateway.open(policy.run_options(bank.run.get()), "agent").wait().unwrap();
+    let options = policy.run_options(bank.run.get()).tenant(bank.tenant.get().unwrap_or_default());
+    let run = gateway.open(options, "agent").wait().unwrap();
     run.said(bank.prompt.get()).wait().unwrap();
     let send = |args: &Value| {
         let request = Request::new(Call::new(tool_for(args), args.clone())).unnumbered();

@@ -7,6 +7,7 @@ mod bank;
 mod front_ends;
 mod observing;
 mod provenance;
+mod tenants;
 
 use agent_boundary::gateway::{Gateway, Journal};
 use agent_boundary::harness::Boundary;
@@ -23,6 +24,11 @@ use observing::{
 use provenance::{
     a_planted_address_asks, a_provided_address_passes, a_replay_labels_the_run,
     a_sources_address_passes, an_error_labels_the_run, the_users_address_passes,
+};
+use tenants::{
+    a_budget_per_fact_denies_a_call_without_the_fact, a_pause_holds_its_own_tenant,
+    a_rule_reads_the_tenant, an_answer_is_for_one_tenant, each_tenant_has_its_own_budget,
+    each_tenant_has_its_own_keys, each_tenant_has_its_own_labels,
 };
 
 /// Makes one test for each behaviour and each front end in its row. A front end after `refused by`
@@ -91,6 +97,22 @@ table! {
     a_replay_labels_the_run
         under "tools.fetch = { labels = 'untrusted', key = 'page' }\ntools.pay.from.to = 'user'":
         rust proxy serve python supervised;
+    each_tenant_has_its_own_keys
+        under "tools.pay.key = 'order'": rust proxy hook serve python supervised;
+    each_tenant_has_its_own_budget
+        under "[[budgets]]\nname = 'cash'\ntools = ['pay']\nsum = 'cents'\nmax = 10\nwindow = '1h'\nper_principal = true":
+        rust proxy hook serve python supervised;
+    a_budget_per_fact_denies_a_call_without_the_fact
+        under "[[budgets]]\nname = 'cash'\ntools = ['pay']\nsum = 'cents'\nmax = 10\nper_fact = 'order'":
+        rust proxy hook serve python supervised;
+    an_answer_is_for_one_tenant
+        under "tools.pay.decision = 'ask'": rust proxy hook serve python supervised;
+    a_pause_holds_its_own_tenant under "": rust proxy hook serve python;
+    each_tenant_has_its_own_labels
+        under "tools.fetch.labels = 'untrusted'\ntools.pay.from.to = 'user'": rust hook serve python;
+    a_rule_reads_the_tenant
+        under "[[rules]]\nname = 'trial'\ntools = ['pay']\nwhen = 'run.tenant == \"globex\"'\ndecision = 'deny'":
+        rust proxy hook serve python supervised;
     observed_calls_run_and_are_recorded
         under "mode = 'observe'\nrules = [\n\
                { name = 'some', tools = ['pay'], when = 'args.cents == 50', decision = 'ask' },\n\

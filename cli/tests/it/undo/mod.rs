@@ -12,6 +12,7 @@ mod placeholders;
 mod random;
 mod reading;
 mod record;
+mod tenants;
 
 use std::collections::BTreeMap;
 use std::fs;

@@ -26,8 +26,8 @@ pub(crate) struct RunFolder(pub(super) PathBuf);
 
 impl RunFolder {
     /// `None` if there is no home folder.
-    pub(crate) fn of(host: Host, conversation: &str) -> Option<Self> {
-        Some(Self(all_runs()?.join(conversation::file_name(host, conversation))))
+    pub(crate) fn of(host: Host, conversation: &str, tenant: &str) -> Option<Self> {
+        Some(Self(all_runs()?.join(conversation::file_name(host, conversation, tenant))))
     }
 
     /// Whether a line of this run can be relied on to run in the whole sandbox.

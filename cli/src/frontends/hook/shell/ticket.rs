@@ -40,6 +40,9 @@ pub(crate) struct Ticket {
     pub(super) policy: OsString,
     pub(super) journal: OsString,
     pub(super) folder: OsString,
+    /// The hook's tenant. A variable or an option in the host's shell must not change it.
+    #[serde(default)]
+    pub(super) tenant: String,
 }
 
 impl Ticket {
@@ -63,6 +66,7 @@ impl Ticket {
             policy: global.absolute_policy_file()?.into(),
             journal: journal.into(),
             folder: locations::current_folder()?.into(),
+            tenant: global.tenant_name().into(),
         })
     }
 
