@@ -11,7 +11,7 @@ from typing import Any, Literal, ParamSpec, TypeVar
 from ._action import Action
 from ._call import Call
 from ._client import RunClient, finding_keys
-from ._conversation import disown
+from ._conversation import Family, disown
 from ._engine import Engine, Message
 from ._errors import BoundaryError
 from ._records import Entry, Finding, Receipt, from_message
@@ -61,6 +61,11 @@ class Run:
     def name(self) -> str:
         return "/".join(part["name"] for part in [self._spec, *self._spec["children"]])
 
+    @property
+    def tenant(self) -> str:
+        """The run's tenant. It is empty if the run names none."""
+        return str(self._spec["tenant"])
+
     def child(self, name: str, *, read_only: bool = False) -> "Run":
         """Returns a run for a sub-agent.
 
@@ -106,13 +111,17 @@ class Run:
         if not isinstance(text, str):
             raise TypeError(f"`said` takes a string, and not {type(text).__name__}")
         if untrusted:
-            disown(self._top_name, text)
+            disown(self._family, text)
         await self._client(waiter_type).said(text, untrusted=bool(untrusted))
 
     @property
     def _top_name(self) -> str:
         """The name of the top-level run, with which this one shares its labels."""
         return str(self._spec["name"])
+
+    @property
+    def _family(self) -> Family:
+        return self.tenant, self._top_name
 
     def __enter__(self) -> "Run":  # noqa: PYI034
         _entered.set((*_entered.get(), self))
@@ -134,6 +143,9 @@ class Boundary:
 
     `scope` and `cwd` are the defaults for every run; see `run`. Set both if your program's folder
     changes with each release, so that a new release can use the approvals of the old one.
+
+    With `tenant`, or with `HARNESS_TENANT` set, the boundary works in that tenant and sees no other.
+    Otherwise it lists and answers the actions of all tenants, unless a method is given a `tenant`.
 
     With this `harness.toml`, a refund runs only after a person has approved it:
 
@@ -168,11 +180,16 @@ class Boundary:
         roles: Collection[str] = (),
         scope: str | None = None,
         cwd: str | os.PathLike[str] | None = None,
+        tenant: str | None = None,
     ) -> None:
         # These go into the engine's environment. On its command line, other users could read the
         # password in a Postgres URL.
         given = {"HARNESS_POLICY": policy, "HARNESS_JOURNAL": journal}
-        self._engine = Engine({name: os.fspath(path) for name, path in given.items() if path})
+        variables = {name: os.fspath(path) for name, path in given.items() if path}
+        self._tenant = os.environ.get("HARNESS_TENANT") if tenant is None else tenant
+        if self._tenant is not None:
+            variables["HARNESS_TENANT"] = self._tenant
+        self._engine = Engine(variables)
         self._principal = _principal(principal, roles)
         self._scope = scope
         self._cwd = None if cwd is None else os.path.abspath(cwd)
@@ -195,6 +212,7 @@ class Boundary:
         barrier: Barrier | None = None,
         read_only: bool = False,
         cwd: str | os.PathLike[str] | None = None,
+        tenant: str | None = None,
     ) -> Run:
         """Returns the run of this name. The first call in it starts the run, or resumes it.
 
@@ -202,7 +220,11 @@ class Boundary:
         `barrier` says whether a pending call holds the run's other writes (`run-wide`) or nothing
         else (`per-action`).
 
-        `scope` names a group of runs, such as one tenant's; by default each policy file has one.
+        `tenant` names the customer whose run this is. Each tenant has its own run names, business
+        keys, budgets and approvals. The default is the tenant of the run that has been entered, or
+        else the boundary's. Never take it from a model.
+
+        `scope` names a group of runs, such as one project's; by default each policy file has one.
         `cwd` is the folder from which the rules take relative paths to start; the default is the
         current folder. An approval holds only in the scope and the folder that it was given for.
         """
@@ -212,6 +234,7 @@ class Boundary:
         scope = self._scope if scope is None else scope
         folder = self._cwd if cwd is None else os.path.abspath(cwd)
         spec = {"name": name, "principal": who, "scope": scope, "barrier": barrier}
+        spec["tenant"] = self._tenant_of_name(tenant)
         return Run(self, {**spec, "read_only": read_only, "children": []}, folder)
 
     def guard(
@@ -264,20 +287,20 @@ class Boundary:
         """Does what `said` does, without blocking the event loop."""
         await self._run_of_words().asaid(text, untrusted=untrusted)
 
-    def pending(self) -> list[Entry]:
+    def pending(self, *, tenant: str | None = None) -> list[Entry]:
         """Lists the pending and the unknown actions, oldest first. Each needs a person."""
-        return [from_message(Entry, entry) for entry in self._request("pending")]
+        return [from_message(Entry, entry) for entry in self._request("pending", tenant)]
 
-    def inbox(self) -> list[Entry]:
+    def inbox(self, *, tenant: str | None = None) -> list[Entry]:
         """Lists what `pending` does, and also each error that is stored under a business key.
 
         Every call with that key raises `Errored`, until you `resolve` the action as `absent`.
         """
-        return [from_message(Entry, entry) for entry in self._request("inbox")]
+        return [from_message(Entry, entry) for entry in self._request("inbox", tenant)]
 
-    def find(self, action: str) -> Entry:
+    def find(self, action: str, *, tenant: str | None = None) -> Entry:
         """Reads the action that has this id."""
-        return from_message(Entry, self._request("find", action=action))
+        return from_message(Entry, self._request("find", tenant, action=action))
 
     def approve(
         self,
@@ -287,17 +310,25 @@ class Boundary:
         roles: Collection[str] = (),
         args: dict[str, Any] | None = None,
         reason: str = "",
+        tenant: str | None = None,
     ) -> None:
         """Lets a pending call run once, the next time that it is made.
 
         `entry` is an entry or an action's id. `by` names the approver; the default is the operating
         system's user. `args` edits the call: the tool then gets these arguments instead.
         """
-        self._request("approve", **answer_keys(entry, by, roles, reason), args=encode(args))
+        self._request("approve", tenant, **answer_keys(entry, by, roles, reason), args=encode(args))
 
-    def reject(self, entry: Entry | str, *, by: str | None = None, reason: str = "") -> None:
+    def reject(
+        self,
+        entry: Entry | str,
+        *,
+        by: str | None = None,
+        reason: str = "",
+        tenant: str | None = None,
+    ) -> None:
         """Refuses a call. When it is next made, it raises `Rejected` with this reason."""
-        self._request("reject", **answer_keys(entry, by, (), reason))
+        self._request("reject", tenant, **answer_keys(entry, by, (), reason))
 
     def resolve(
         self,
@@ -306,22 +337,28 @@ class Boundary:
         *,
         by: str | None = None,
         roles: Collection[str] = (),
+        tenant: str | None = None,
     ) -> None:
         """Settles an unknown action, or an error under a business key, by what a person found."""
         keys = finding_keys(finding) | answer_keys(entry, by, roles, finding.reason)
-        self._request("resolve", **keys)
+        self._request("resolve", tenant, **keys)
 
-    def cancel(self, run: Run | str, *, by: str | None = None) -> list[Entry]:
+    def cancel(
+        self, run: Run | str, *, by: str | None = None, tenant: str | None = None
+    ) -> list[Entry]:
         """Ends a run for good. Returns the actions that it came too late to stop."""
-        name = run if isinstance(run, str) else run.name
-        late = self._request("cancel", run={"name": name}, by=by and _principal(by, ()))
+        late = self._request(
+            "cancel", tenant, run=self._named(run, tenant), by=by and _principal(by, ())
+        )
         return [from_message(Entry, entry) for entry in late]
 
-    def receipts(self, run: Run | str | None = None) -> Iterator[Receipt]:
+    def receipts(
+        self, run: Run | str | None = None, *, tenant: str | None = None
+    ) -> Iterator[Receipt]:
         """Yields the audit log in order: all of it, or only the receipts of `run`."""
-        name = run.name if isinstance(run, Run) else run
+        named = self._named(run, tenant) if run else None
         after = 0
-        while page := self._request("receipts", run=name and {"name": name}, after=after):
+        while page := self._request("receipts", tenant, run=named, after=after):
             yield from (from_message(Receipt, receipt) for receipt in page)
             after = page[-1]["seq"]
 
@@ -333,6 +370,23 @@ class Boundary:
         """Returns the innermost run of this boundary whose `with` block we are in."""
         return next((run for run in reversed(_entered.get()) if run._boundary is self), None)
 
+    def _tenant_of_name(self, tenant: str | None) -> str:
+        """Returns the tenant in which a run's name is meant.
+
+        Work that starts inside a tenant's run stays in that tenant. If it fell back to the one with
+        the empty name, it would share its business keys with the other tenants' work.
+        """
+        if tenant is not None:
+            return tenant
+        entered = self._current_run()
+        return entered.tenant if entered else self._tenant or ""
+
+    def _named(self, run: Run | str, tenant: str | None) -> Message:
+        """Returns the protocol's `run` object for an op that only needs to find the run."""
+        if isinstance(run, Run):
+            return {"name": run.name, "tenant": run.tenant}
+        return {"name": run, "tenant": self._tenant_of_name(tenant)}
+
     def _run_of_words(self) -> Run:
         if run := self._current_run():
             return run
@@ -341,8 +395,8 @@ class Boundary:
             "would vouch for another's calls"
         )
 
-    def _request(self, op: str, **request: Any) -> Any:
-        return self._engine.connection().request({"op": op, **request})
+    def _request(self, op: str, tenant: str | None, **request: Any) -> Any:
+        return self._engine.connection().request({"op": op, "tenant": tenant, **request})
 
 
 def answer_keys(entry: Entry | str, by: str | None, roles: Collection[str], reason: str) -> Message:

@@ -58,10 +58,14 @@ class RunClient:
     """The folder of the run's calls, if it is not the current one."""
 
     async def request(self, op: str, **keys: Any) -> Any:
-        """Sends a request that has a single reply, and returns that reply's `ok` value."""
+        """Sends a request that has a single reply, and returns that reply's `ok` value.
+
+        The request reaches only the run's tenant. A framework's checkpoint may hold the id of another
+        tenant's action, if both gave their conversations the same name.
+        """
         waiter = self.waiter_type()
         connection = await waiter.connect(self.engine)
-        connection.send({"op": op, **keys}, waiter.put)
+        connection.send({"op": op, "tenant": self.run["tenant"], **keys}, waiter.put)
         return unwrap(await waiter.get())
 
     async def said(self, text: str, *, untrusted: bool = False) -> None:

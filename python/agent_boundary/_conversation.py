@@ -16,11 +16,14 @@ MAX_TEXT_LENGTH = 256 << 10
 _QUOTE_LENGTHS = range(8, 201)
 """A text is recognised by its start. A very short one would turn up in a prompt by chance."""
 
-_not_the_users: deque[tuple[str, str]] = deque(maxlen=4096)
-"""The latest texts that a model wrote or that were called untrusted: a run's name, and their start."""
+Family = tuple[str, str]
+"""A top-level run: its tenant and its name."""
 
-_busy_runs: list[str] = []
-"""The name of the top-level run of each tool that a guard is running, in any thread."""
+_not_the_users: deque[tuple[Family, str]] = deque(maxlen=4096)
+"""The latest texts that a model wrote or that were called untrusted: their run, and their start."""
+
+_busy_runs: list[Family] = []
+"""The top-level run of each tool that a guard is running, in any thread."""
 
 
 @dataclass
@@ -66,19 +69,19 @@ def sendable(text: str) -> str:
     return text.encode(errors="replace").decode()
 
 
-def disown(run: str, text: str) -> None:
+def disown(run: Family, text: str) -> None:
     """Notes a text that is not the person's, in case the program passes it on in a prompt."""
     start = text.strip()[: _QUOTE_LENGTHS[-1]]
     if len(start) in _QUOTE_LENGTHS:
         _not_the_users.append((run, start))
 
 
-def quotes_disowned_text(run: str, prompt: str) -> bool:
-    return any(name == run and start in prompt for name, start in _not_the_users.copy())
+def quotes_disowned_text(run: Family, prompt: str) -> bool:
+    return any(family == run and start in prompt for family, start in _not_the_users.copy())
 
 
 @contextlib.contextmanager
-def busy(run: str) -> Iterator[None]:
+def busy(run: Family) -> Iterator[None]:
     """Marks a run as running a tool. A prompt that arrives meanwhile may be a sub-agent's task."""
     _busy_runs.append(run)
     try:
@@ -87,7 +90,7 @@ def busy(run: str) -> Iterator[None]:
         _busy_runs.remove(run)
 
 
-def is_busy(run: str) -> bool:
+def is_busy(run: Family) -> bool:
     return run in _busy_runs
 
 

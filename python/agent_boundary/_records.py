@@ -48,6 +48,8 @@ class Entry:
     """Changes whenever an answer to the action would mean something else."""
     origins: tuple[Origin, ...] = ()
     """If the action waits because of `from` or `links_from`, where its values came from."""
+    tenant: str = ""
+    """The tenant of the action's run. It is empty if the run names none."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +69,8 @@ class Receipt:
     args: Any
     observed: str | None = None
     """For the event `observed`: `ask` or `deny`, which is what the rule would have done."""
+    tenant: str = ""
+    """The run's tenant. It is empty if the run names none."""
 
 
 @dataclass(frozen=True)
@@ -91,7 +95,7 @@ def from_message(kind: type[T], sent: dict[str, Any]) -> T:
     if kind is Entry:
         # An entry in a checkpoint of an earlier release has no origins.
         origins = tuple(from_message(Origin, origin) for origin in sent.get("origins", ()))
-        sent = {**sent, "origins": origins}
+        sent = {"tenant": "", **sent, "origins": origins}
     elif kind is Receipt:
-        sent = {"observed": None, **sent}
+        sent = {"observed": None, "tenant": "", **sent}
     return kind(**{field.name: sent[field.name] for field in fields(kind)})  # type: ignore[arg-type]

@@ -11,7 +11,15 @@ from ._action import running_action
 from ._boundary import Boundary, Run, answer_keys
 from ._call import Call
 from ._client import RunClient, Success
-from ._conversation import Conversation, busy, disown, is_busy, part_message, quotes_disowned_text
+from ._conversation import (
+    Conversation,
+    Family,
+    busy,
+    disown,
+    is_busy,
+    part_message,
+    quotes_disowned_text,
+)
 from ._errors import BoundaryError, Refused, Stopped
 from ._records import Entry
 from ._tool import Tool
@@ -60,8 +68,8 @@ class Wrapper:
         self._approver = approver
         self._approver_roles = approver_roles
         self._trusts_prompts = trust_prompts
-        # The parts of conversations that the engine knows, each with its top-level run's name.
-        self._reported: set[tuple[str, str]] = set()
+        # The parts of conversations that the engine knows, each with its top-level run.
+        self._reported: set[tuple[Family, str]] = set()
 
     def _client(self, waiter_type: WaiterType, conversation: object = None) -> RunClient:
         return self._run(conversation)._client(waiter_type)
@@ -77,17 +85,18 @@ class Wrapper:
         self, waiter_type: WaiterType, run: Run, read: Callable[[], Conversation]
     ) -> bool:
         """Tells the engine what `read` finds, if the policy reads labels. Returns whether it does."""
-        client, name = run._client(waiter_type), run._top_name
+        client, family = run._client(waiter_type), run._family
         if not (await client.request("history", run=client.run))["reads_labels"]:
             return False
-        if (outer := _outer_run.get()) and outer._top_name != name:
+        if (outer := _outer_run.get()) and outer._family != family:
             raise BoundaryError(
-                f"the run {name!r} is inside a tool of the run {outer._top_name!r}, and would not "
-                "share its labels. Run a sub-agent with the same boundary, in `run.child(NAME)`"
+                f"the run {run._top_name!r} is inside a tool of the run {outer._top_name!r}, and "
+                "would not share its labels. Run a sub-agent with the same boundary, in "
+                "`run.child(NAME)`"
             )
         found = read()
-        own = [part for part in found.own if (name, part) not in self._reported]
-        shown = [part for part in found.shown if (name, part[0]) not in self._reported]
+        own = [part for part in found.own if (family, part) not in self._reported]
+        shown = [part for part in found.shown if (family, part[0]) not in self._reported]
         if own:
             await client.request("history", run=client.run, own=own)
         for start in range(0, len(shown), _PARTS_PER_REQUEST):
@@ -95,12 +104,12 @@ class Wrapper:
             await client.request("history", run=client.run, shown=parts)
         if len(self._reported) > _MAX_REPORTED:
             self._reported.clear()
-        self._reported.update((name, part) for part in [*own, *(part[0] for part in shown)])
+        self._reported.update((family, part) for part in [*own, *(part[0] for part in shown)])
         for answer in found.answers:
-            disown(name, answer)
+            disown(family, answer)
         if self._trusts_prompts and not _is_sub_agent(run):
             for text in found.words:
-                if not quotes_disowned_text(name, text):
+                if not quotes_disowned_text(family, text):
                     await client.said(text)
         return True
 
@@ -112,7 +121,7 @@ class Wrapper:
         reads_labels = await self._report(waiter_type, run, read)
         token = _outer_run.set(run)
         try:
-            with busy(run._top_name), run if reads_labels else contextlib.nullcontext():
+            with busy(run._family), run if reads_labels else contextlib.nullcontext():
                 yield
         finally:
             _outer_run.reset(token)
@@ -183,7 +192,7 @@ class Wrapper:
 
 def _is_sub_agent(run: Run) -> bool:
     """Says whether a prompt that arrives now may be a task that a model wrote."""
-    is_in_a_tool = _outer_run.get() or running_action.get(None) or is_busy(run._top_name)
+    is_in_a_tool = _outer_run.get() or running_action.get(None) or is_busy(run._family)
     return bool(is_in_a_tool) or run.name != run._top_name
 
 

@@ -135,6 +135,19 @@ def test_results_label_a_run_that_never_saw_them(
         assert_sent_only(CY)
 
 
+def test_one_tenants_history_labels_another_tenants_run_of_the_same_name(
+    make, framework, provider, boundary, run, assert_sent_only
+):
+    provider.script = [LOOK, "Done.", send(CY), send(EVE), "Done."]
+    agent = make(framework)
+    with boundary.run(run.name, tenant="acme"):
+        history = agent.history(agent.ask("Is there news?"))
+    with boundary.run(run.name, tenant="globex"):
+        agent.ask(f"Mail {CY}.", history)
+    assert_sent_only(CY)
+    assert [entry.tenant for entry in boundary.pending()] == ["globex"]
+
+
 @pytest.mark.parametrize("guarded", [True, False])
 @pytest.mark.parametrize("how", ["as it is", "in a child run", "in a thread"])
 def test_a_sub_agent_has_the_label_and_the_words_but_its_task_does_not_vouch(

@@ -105,6 +105,24 @@ def test_a_refusal_is_a_result_and_a_tool_gets_the_checked_path(play, ledger):
     assert ledger.lines() == [str(Path.cwd() / "work/a")] and heard.count("Not run: denied") == 2
 
 
+def test_a_checkpoint_cannot_approve_another_tenants_action(boundary, provider, ledger):
+    pytest.importorskip("langgraph")
+    from agent_boundary import BoundaryError
+
+    def pay(cents: int) -> None:
+        """Pays."""
+        ledger.add(cents)
+
+    provider.calls = [("pay", {"cents": 500})]
+    agent = on_langgraph(boundary, provider.model_for("langgraph"), [pay])
+    with boundary.run("t", tenant="acme"):
+        next(agent)
+    with boundary.run("t", tenant="globex"), pytest.raises(BoundaryError, match="no action"):
+        agent.send(lambda _: True)
+    assert [entry.state for entry in boundary.pending(tenant="acme")] == ["pending"]
+    assert ledger.lines() == []
+
+
 def test_a_value_that_the_framework_would_convert_is_refused(play, boundary, ledger):
     policy = Path("harness.toml")
     policy.write_text(policy.read_text().replace("> 10000", "== 7").replace("> 100", "== 8"))
