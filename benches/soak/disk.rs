@@ -15,13 +15,11 @@ const TIMES: u32 = 5;
 /// worker ran into the full disk before the work ended.
 pub fn fill_now_and_then(config: &Config, filler: &Path) -> usize {
     let met = (1..=TIMES).filter(|time| {
-        while config.fraction_done() * f64::from(TIMES + 2) < f64::from(*time) {
-            thread::sleep(Duration::from_millis(20));
-        }
+        config.wait_until_done(0.2 + 0.1 * f64::from(*time));
         assert!(config.fraction_done() < 1.0, "the work ended before the disk was filled");
         let met = fill_until_met(config, filler);
         // Keep the disk full for long enough that some processes are killed and restart meanwhile.
-        thread::sleep(Duration::from_secs(3));
+        thread::sleep(Duration::from_secs(2));
         fs::remove_file(filler).unwrap();
         met
     });

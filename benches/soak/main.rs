@@ -2,18 +2,23 @@
 //! up. The script `run` beside this file sets it up.
 //!
 //! Usage: soak JOURNAL FOLDER TICKETS KILLS [FILLER]. `FILLER` is the path of a file on the journal's
-//! disk, which is grown to fill that disk. `SOAK_WITHOUT=key`, `approval` or `token` turns that guard
-//! off, and the audit must then fail.
+//! disk, which is grown to fill that disk. `SOAK_PROMOTE` is a shell command that replaces a Postgres
+//! primary with its standby.
 //!
-//! A ticket here is one payment. Tickets come in batches, and each batch is one run of the gateway.
+//! `SOAK_WITHOUT` plants faults, and the audit must then fail. It is a list with commas. `key`, `approval`,
+//! `token`, `budget` and `tenants` each turn that guard off. With `answer` a rejection is not recorded,
+//! with `cursor` the follower jumps over receipts, and with `head` a head of another chain is saved.
+//!
+//! `tickets.rs` says what is paid.
 //! Every process appends what it does to one file, the ledger, from which `audit` judges the test:
 //!
 //! | Line | Meaning |
 //! |---|---|
-//! | `preparing TICKET BATCH ACTION` | The tool has started |
+//! | `preparing TICKET BATCH ACTION KEY` | The tool has started, with this idempotency key |
 //! | `effect TICKET BATCH ACTION` | The ticket was paid |
-//! | `told-paid TICKET`, `told-KIND TICKET` | The gateway's final answer to a worker |
-//! | `met-KIND TICKET` | The journal was unavailable or the outcome unknown, so the worker retries |
+//! | `told-paid TICKET RESULT`, `told-KIND TICKET` | The gateway's final answer to a worker. A result is the ticket that its tool paid |
+//! | `met-KIND TICKET ACTION` | The answer was not final, so the worker sends the call again |
+//! | `listed TENANT ACTION` | This tenant's inbox had the action |
 //! | `looked-up TICKET` | The reconciler asked whether the ticket was paid |
 //! | `will-approve TICKET`, `will-reject TICKET`, `will-cancel BATCH` | The person is about to do so |
 //! | `did-approve TICKET ACTION`, `did-reject TICKET ACTION` | The gateway acknowledged the answer |
@@ -23,26 +28,28 @@
 
 mod audit;
 mod disk;
+mod follower;
 mod person;
 mod receiver;
+mod standby;
+mod tickets;
 mod worker;
 
 use std::fs::{self, File};
 use std::io::{Write, stdout};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitCode};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use agent_boundary::gateway::{Gateway, Journal};
 use agent_boundary::harness::Boundary;
 
+use tickets::{BATCH, TENANTS, tenant_name};
+
 const WORKERS: u64 = 16;
-/// The number of tickets in one run.
-const BATCH: u64 = 200;
-/// Each batch also sends this many tickets of the next batch. Another process works on that one, so
-/// two processes try to pay the same tickets.
-const OVERLAP: u64 = 4;
 /// The kinds of ledger line by which a worker says that the journal failed it.
 const OUTAGES: [&str; 2] = ["met-Unavailable", "met-Unrecorded"];
 
@@ -73,9 +80,19 @@ impl Config {
         Gateway::new(Boundary::new(), self.journal())
     }
 
-    /// The batches that send this ticket.
-    fn senders(&self, ticket: u64) -> impl Iterator<Item = u64> {
-        [ticket / BATCH, ticket.saturating_sub(OVERLAP) / BATCH].into_iter()
+    /// One such gateway for each tenant, confined to that tenant. They share a connection.
+    fn gateways_of_tenants(&self) -> Vec<Gateway> {
+        let owner = self.gateway_without_rules();
+        (0..TENANTS).map(|tenant| owner.clone().tenant(tenant_name(tenant))).collect()
+    }
+
+    /// Runs a job of the parent on a thread of its own.
+    fn spawn<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&Self) -> T + Send + 'static,
+    ) -> thread::JoinHandle<T> {
+        let config = self.clone();
+        thread::spawn(move || job(&config))
     }
 
     fn ledger(&self) -> Ledger {
@@ -90,12 +107,18 @@ impl Config {
     /// Estimates how much of the work is done, from 0 to 1.
     ///
     /// The workers finish their batches at about the same time, so in a short soak the count of
-    /// finished batches moves in a few big jumps. The ledger's size, at about 120 bytes a ticket,
+    /// finished batches moves in a few big jumps. The ledger's size, at about 190 bytes a ticket,
     /// fills in between them, up to 90%.
     fn fraction_done(&self) -> f64 {
         let finished = (0..WORKERS).map(|worker| self.batches_done(worker) * BATCH).sum::<u64>();
-        let begun = fs::metadata(self.folder.join("ledger")).map_or(0, |file| file.len() / 120);
+        let begun = fs::metadata(self.folder.join("ledger")).map_or(0, |file| file.len() / 190);
         finished.max(begun.min(self.tickets * 9 / 10)) as f64 / self.tickets as f64
+    }
+
+    fn wait_until_done(&self, fraction: f64) {
+        while self.fraction_done() < fraction {
+            thread::sleep(Duration::from_millis(20));
+        }
     }
 
     /// How many batches this worker has finished. It appends one byte to its file for each.
@@ -114,13 +137,11 @@ impl Ledger {
     }
 }
 
-fn needs_approval(ticket: u64) -> bool {
-    ticket % 100 == 50
-}
-
-/// Whether the person cancels this batch's run while it is under way.
-fn is_to_be_cancelled(batch: u64) -> bool {
-    batch % 25 == 3
+/// Whether `SOAK_WITHOUT` plants this fault.
+fn is_guard_off(guard: &str) -> bool {
+    static WITHOUT: LazyLock<String> =
+        LazyLock::new(|| env::var("SOAK_WITHOUT").unwrap_or_default());
+    WITHOUT.split(',').any(|without| without == guard)
 }
 
 fn main() -> ExitCode {
@@ -137,26 +158,27 @@ fn main() -> ExitCode {
         Err(_) => {}
     }
     let since = Instant::now();
-    let filler = args.get(4).map(Path::new);
+    let filler = args.get(4).map(PathBuf::from);
+    let disk_is_filled = filler.is_some();
     config.gateway_without_rules().pending().wait().unwrap();
     let mut children = Children::start(&args);
-    let filling = filler.map(|filler| {
-        let (config, filler) = (config.clone(), filler.to_owned());
-        thread::spawn(move || disk::fill_now_and_then(&config, &filler))
-    });
+    static IS_OVER: AtomicBool = AtomicBool::new(false);
+    let following = config.spawn(|config| follower::follow(config, &IS_OVER));
+    let saving = config.spawn(|config| follower::save_heads(config, &IS_OVER));
+    let troubles = config.spawn(move |config| make_trouble(config, filler.as_deref()));
     let (killed, memory) = children.supervise(&config, args[3].parse().unwrap());
     // SQLite's write-ahead log file does not shrink, so its length is the log's peak size.
     let log = fs::metadata(config.journal.clone() + "-wal").map(|file| file.len() / 1_000_000);
     drop(children);
-    let disk = filling.map_or("the full disk was SKIPPED".into(), |filling| {
-        format!("{} full disks", filling.join().unwrap())
-    });
+    let troubles = troubles.join().unwrap();
+    IS_OVER.store(true, SeqCst);
     let [early, late] = [3, 9].map(|tenths| memory[(memory.len() - 1) * tenths / 10]);
     let took = since.elapsed().as_secs();
-    let verdict = audit::run(&config, filler.is_some());
+    let (followed, head) = (following.join().unwrap(), saving.join().unwrap());
+    let verdict = audit::run(&config, &followed, head, disk_is_filled);
     let _ = writeln!(
         stdout(),
-        "{killed} kills, {disk}, {took} s; a worker had {early:.1} MB after 30% of its time and {late:.1} MB after 90%"
+        "{killed} kills, {troubles}, {took} s; a worker had {early:.1} MB after 30% of its time and {late:.1} MB after 90%"
     );
     assert!(late < early + 3.0, "its memory grew");
     if !config.is_postgres() {
@@ -165,6 +187,18 @@ fn main() -> ExitCode {
         assert!(megabytes < 25, "the log grew far past its 16 MB");
     }
     verdict
+}
+
+/// Promotes the standby if there is one, and then fills the disk. Returns what it did, in words.
+fn make_trouble(config: &Config, filler: Option<&Path>) -> String {
+    let promoted = env::var("SOAK_PROMOTE").map_or("", |command| {
+        standby::promote(config, &command);
+        "a standby promoted, "
+    });
+    match filler {
+        Some(filler) => format!("{promoted}{} full disks", disk::fill_now_and_then(config, filler)),
+        None => format!("{promoted}the full disk was SKIPPED"),
+    }
 }
 
 /// The child processes. Numbers below `WORKERS` are the workers, and the last one is the person.

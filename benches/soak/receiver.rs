@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use agent_boundary::gateway::Finding;
+use agent_boundary::gateway::{Action, Finding};
 
 use crate::{Config, Ledger};
 
@@ -21,17 +21,15 @@ impl Receiver {
     pub fn new(config: &Config) -> Self {
         let mut options = File::options();
         let tries = options.read(true).write(true).create(true).open(config.folder.join("tries"));
-        Self {
-            ledger: config.ledger(),
-            ledger_file: config.folder.join("ledger"),
-            tries: tries.unwrap(),
-        }
+        let tries = tries.unwrap();
+        tries.set_len(config.tickets * 16).unwrap();
+        Self { ledger: config.ledger(), ledger_file: config.folder.join("ledger"), tries }
     }
 
-    pub fn prepare(&self, ticket: u64, batch: u64, action: &str) {
+    pub fn prepare(&self, ticket: u64, batch: u64, action: &Action) {
         let words = [std::process::id().into(), self.ledger.0.metadata().unwrap().len()];
         self.tries.write_all_at(words.map(u64::to_le_bytes).as_flattened(), ticket * 16).unwrap();
-        self.ledger.add(format!("preparing {ticket} {batch} {action}"));
+        self.ledger.add(format!("preparing {ticket} {batch} {} {}", action.id(), action.key()));
     }
 
     /// Finds out whether the last try paid this ticket.
@@ -48,7 +46,7 @@ impl Receiver {
         let mut ledger = File::open(&self.ledger_file).unwrap();
         ledger.seek(SeekFrom::Start(since)).unwrap();
         match BufReader::new(ledger).lines().any(|line| line.unwrap().starts_with(&effect)) {
-            true => Finding::Committed(Some("paid".into())),
+            true => Finding::Committed(Some(ticket.into())),
             false if may_land => Finding::Unavailable("its sender is alive".into()),
             false => Finding::Absent,
         }
