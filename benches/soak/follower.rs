@@ -26,7 +26,7 @@ pub fn follow(config: &Config, is_over: &AtomicBool) -> Vec<(u64, u64)> {
             _ => {}
         }
         if !was_over {
-            thread::sleep(Duration::from_millis(20));
+            thread::sleep(Duration::from_millis(50));
         }
     }
 }

@@ -107,11 +107,11 @@ impl Config {
     /// Estimates how much of the work is done, from 0 to 1.
     ///
     /// The workers finish their batches at about the same time, so in a short soak the count of
-    /// finished batches moves in a few big jumps. The ledger's size, at about 190 bytes a ticket,
+    /// finished batches moves in a few big jumps. The ledger's size, at about 140 bytes a ticket,
     /// fills in between them, up to 90%.
     fn fraction_done(&self) -> f64 {
         let finished = (0..WORKERS).map(|worker| self.batches_done(worker) * BATCH).sum::<u64>();
-        let begun = fs::metadata(self.folder.join("ledger")).map_or(0, |file| file.len() / 190);
+        let begun = fs::metadata(self.folder.join("ledger")).map_or(0, |file| file.len() / 140);
         finished.max(begun.min(self.tickets * 9 / 10)) as f64 / self.tickets as f64
     }
 

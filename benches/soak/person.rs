@@ -43,7 +43,7 @@ pub fn run(config: &Config) -> ! {
                 fs::write(marker, "").unwrap();
             }
         }
-        thread::sleep(Duration::from_millis(20));
+        thread::sleep(Duration::from_millis(50));
     }
 }
 
