@@ -25,7 +25,9 @@ const THREADS: u64 = 8;
 /// A gateway with the soak's rule and its two tools.
 pub fn gateway(journal: Journal) -> Gateway {
     let rules = Boundary::new().try_rule("gated", |call| {
-        let asks = needs_approval(call.arg("order")?) && !is_guard_off("approval");
+        let order = call.arg("order")?;
+        // The planted fault leaves half of the asks, so that the person still has some to answer.
+        let asks = needs_approval(order) && !(is_guard_off("approval") && order % BATCH > 100);
         Ok(if asks { Verdict::ask("large") } else { Verdict::Allow })
     });
     let pay = Tool::write().fenced().key((!is_guard_off("key")).then_some("order"));

@@ -13,7 +13,7 @@ pub fn run() {
     for store in Store::BOTH {
         for (name, tool) in [("a small action", "write"), ("one under a business key", "keyed")] {
             let [row] = compare(|version| {
-                let batches = version.choose(8, 2);
+                let batches = version.choose(16, 2);
                 let bytes = growth(store, version, batches, 20, || Order::new(tool));
                 [Some(Figure(bytes, format!("{bytes:.0}")))]
             });
