@@ -11,6 +11,7 @@ use std::env;
 
 use parts::{backlog, bytes, clients, growth, million, readers, trips, waiters};
 use rig::place::Store;
+use rig::{processor, timing};
 
 type Part = (&'static str, fn());
 
@@ -37,7 +38,10 @@ fn main() {
     };
     let named: Vec<_> = env::args().skip(1).filter(|word| word != "--ours").map(find).collect();
     rig::table::print_header();
-    for (_, run) in if named.is_empty() { &USUAL[..] } else { &named } {
-        run();
+    for (name, run) in if named.is_empty() { &USUAL[..] } else { &named } {
+        let before = processor::of_others();
+        let took = timing::seconds(run);
+        let others = 100.0 * (processor::of_others() - before) / took;
+        eprintln!("{name} took {took:.0} s, while other programs used {others:.0}% of a core.");
     }
 }

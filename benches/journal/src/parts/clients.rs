@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use crate::rig::place::{Place, Store};
 use crate::rig::plain;
+use crate::rig::processor;
 use crate::rig::relay::Relay;
-use crate::rig::table::{Figure, Target, compare};
-use crate::rig::timing::{Worker, caller, medians, rate};
+use crate::rig::table::{Figure, Target, compare, time};
+use crate::rig::timing::{Worker, caller, medians, rate, seconds};
 
 const CLIENTS: usize = 16;
 
@@ -31,6 +32,19 @@ pub fn run() {
         }
         row.print(&format!("Writes of {CLIENTS} clients against one, {name}"), target);
     }
+    let [row] = compare(|version| [Some(cost(&|address| caller(version, address, "write")))]);
+    row.beside_plain(cost(&plain::writer))
+        .print("Processor time of a write, client and server together", Target::None);
+}
+
+/// Once the cores are full, this is what limits the rate of writes.
+fn cost(connect: &dyn Fn(&str) -> Worker) -> Figure {
+    let place = Place::new(Store::Postgres);
+    let mut clients = Vec::from_iter((0..CLIENTS).map(|_| connect(&place.address())));
+    let (before, mut per_second) = (processor::ours(), 0.0);
+    let took = seconds(|| per_second = rate(&mut clients, Duration::from_secs(3)));
+    let each = (processor::ours() - before) / (per_second * took);
+    Figure(each, time(each))
 }
 
 fn gain(rounds: usize, mut clients: Vec<Worker>) -> Figure {

@@ -3,12 +3,10 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use rustix::time::{ClockId, clock_gettime};
-
 use crate::rig::crowd::Crowd;
 use crate::rig::place::{Place, Store};
+use crate::rig::processor;
 use crate::rig::product::{Answer, Version};
-use crate::rig::server;
 use crate::rig::table::{Figure, Target, compare, time};
 use crate::rig::timing::median;
 
@@ -27,9 +25,9 @@ fn measure(store: Store, version: Version) -> [Figure; 2] {
     let place = Place::new(store);
     let crowd = Crowd::gather(&*version.connect(&place.address()));
     crowd.while_waiting(|returned| {
-        let (before, since) = (processor_seconds(), Instant::now());
+        let (before, since) = (processor::ours(), Instant::now());
         thread::sleep(Duration::from_secs(version.choose(10, 2)));
-        let share = 100.0 * (processor_seconds() - before) / since.elapsed().as_secs_f64();
+        let share = 100.0 * (processor::ours() - before) / since.elapsed().as_secs_f64();
 
         // The person has another `Journal`, as a person in another process would.
         let person = version.connect(&place.address());
@@ -53,10 +51,4 @@ fn measure(store: Store, version: Version) -> [Figure; 2] {
             ),
         ]
     })
-}
-
-/// The processor time of this program and of the Postgres server together.
-fn processor_seconds() -> f64 {
-    let own = Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap();
-    own.as_secs_f64() + server::processor_seconds()
 }

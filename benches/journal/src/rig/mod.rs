@@ -3,6 +3,7 @@
 pub mod crowd;
 pub mod place;
 pub mod plain;
+pub mod processor;
 pub mod product;
 pub mod relay;
 pub mod server;
