@@ -139,7 +139,9 @@ impl ChainEnd {
         self.at = self.at.max(at);
         let headers = unpack(headers).unwrap_or_default();
         let mut headers = headers.split('\n');
-        for body_hash in body_hashes.chunks(HASH_BYTES) {
+        // The function `seal` on Postgres counts a row's receipts in the same way.
+        let too_few = (body_hashes.len() < HASH_BYTES).then_some(body_hashes);
+        for body_hash in body_hashes.chunks_exact(HASH_BYTES).chain(too_few) {
             self.seq += 1;
             let header =
                 whole_header(self.seq, self.at, headers.next().unwrap_or_default(), body_hash);

@@ -10,20 +10,10 @@ CREATE FUNCTION entry(name text, value text) RETURNS bytea LANGUAGE sql STABLE A
         || int4send(length(convert_to(value, 'UTF8'))) || convert_to(value, 'UTF8')
 $$;
 
--- This is STABLE, so all the answers of one statement come from one snapshot.
-CREATE FUNCTION answer(kind text, one text, two text, moment bigint) RETURNS bytea LANGUAGE plpgsql STABLE AS $$
+-- The reads that an ordinary call does not make. This is STABLE, so it sees the snapshot of its caller.
+CREATE FUNCTION rare_answer(kind text, one text, two text, moment bigint) RETURNS bytea LANGUAGE plpgsql STABLE AS $$
 BEGIN
     CASE kind
-    WHEN 'Mark' THEN RETURN (SELECT convert_to(value, 'UTF8') FROM marks WHERE holder = one AND name = two);
-    WHEN 'List' THEN RETURN (SELECT string_agg(entry(action, ''), '' ORDER BY action) FROM lists WHERE list = one);
-    WHEN 'Run' THEN RETURN (SELECT convert_to(record, 'UTF8') FROM runs WHERE name = one);
-    WHEN 'Action' THEN RETURN (
-        SELECT convert_to(state || chr(10), 'UTF8') || coalesce(packed, convert_to(record, 'UTF8'))
-        FROM actions WHERE id = one);
-    WHEN 'Pauses' THEN RETURN (SELECT string_agg(entry(whose, actor), '' ORDER BY whose, actor) FROM pauses);
-    WHEN 'Orphans' THEN RETURN (
-        SELECT string_agg(entry(action, ''), '' ORDER BY action) FROM lists
-        WHERE list = one AND (SELECT alive_until > moment FROM owners WHERE name = owner) IS NOT TRUE);
     WHEN 'Marks' THEN RETURN (SELECT string_agg(entry(name, value), '' ORDER BY name) FROM marks WHERE holder = one);
     WHEN 'Payload' THEN RETURN (SELECT convert_to(body, 'UTF8') FROM payloads WHERE action = one AND part = two);
     WHEN 'Arguments' THEN RETURN (SELECT convert_to(body, 'UTF8') FROM arguments WHERE action = one);
@@ -36,15 +26,13 @@ BEGIN
     END CASE;
 END $$;
 
--- Stores a value, or without one removes its row.
+-- Stores a value, or without one removes its row. A step changes several lists, and does that itself.
 CREATE FUNCTION put(kind text, one text, two text, bytes bytea) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
     words text := CASE WHEN kind NOT IN ('Action', 'ErasedBodies') THEN convert_from(bytes, 'UTF8') END;
     line_end int;
 BEGIN
     CASE (CASE WHEN bytes IS NULL THEN 'no ' || kind ELSE kind END)
-    WHEN 'Member' THEN INSERT INTO lists VALUES (one, two, words) ON CONFLICT (list, action) DO UPDATE SET owner = words;
-    WHEN 'no Member' THEN DELETE FROM lists WHERE list = one AND action = two;
     WHEN 'Action' THEN
         line_end := position('\x0a'::bytea IN bytes);
         INSERT INTO actions (id, state, packed)
@@ -131,7 +119,18 @@ BEGIN
     IF found_version IS DISTINCT FROM wanted_version THEN RETURN; END IF;
     RETURN QUERY
         SELECT n, bytes FROM (
-            SELECT n, hash, answer(kind, one, two, moment) AS bytes
+            SELECT n, hash, CASE kind
+                WHEN 'Mark' THEN (SELECT convert_to(value, 'UTF8') FROM marks WHERE holder = one AND name = two)
+                WHEN 'List' THEN (SELECT string_agg(entry(action, ''), '' ORDER BY action) FROM lists WHERE list = one)
+                WHEN 'Run' THEN (SELECT convert_to(record, 'UTF8') FROM runs WHERE name = one)
+                WHEN 'Action' THEN (
+                    SELECT convert_to(state || chr(10), 'UTF8') || coalesce(packed, convert_to(record, 'UTF8'))
+                    FROM actions WHERE id = one)
+                WHEN 'Pauses' THEN (SELECT string_agg(entry(whose, actor), '' ORDER BY whose, actor) FROM pauses)
+                WHEN 'Orphans' THEN (
+                    SELECT string_agg(entry(action, ''), '' ORDER BY action) FROM lists
+                    WHERE list = one AND (SELECT alive_until > moment FROM owners WHERE name = owner) IS NOT TRUE)
+                ELSE rare_answer(kind, one, two, moment) END AS bytes
             FROM unnest(read_kinds, read_ones, read_twos, expected) WITH ORDINALITY AS r (kind, one, two, hash, n)
             OFFSET 0) answers
         WHERE CASE WHEN hash IS NULL THEN n = 1 OR coalesce(length(bytes), 0) <= 8192
@@ -147,8 +146,14 @@ BEGIN
     ELSIF current_setting('synchronous_commit') = 'off' THEN
         ignored := set_config('synchronous_commit', 'on', true);
     END IF;
-    PERFORM put(kind, one, two, bytes)
-    FROM unnest(write_kinds, write_ones, write_twos, write_values) AS w (kind, one, two, bytes);
+    WITH writes (kind, one, two, bytes) AS (SELECT * FROM unnest(write_kinds, write_ones, write_twos, write_values)),
+    entered AS (
+        INSERT INTO lists SELECT one, two, convert_from(bytes, 'UTF8') FROM writes WHERE kind = 'Member' AND bytes IS NOT NULL
+        ON CONFLICT (list, action) DO UPDATE SET owner = excluded.owner),
+    gone AS (
+        DELETE FROM lists WHERE ctid = ANY (ARRAY (
+            SELECT (SELECT ctid FROM lists WHERE list = one AND action = two) FROM writes WHERE kind = 'Member' AND bytes IS NULL)))
+    SELECT count(put(kind, one, two, bytes)) INTO ignored FROM writes WHERE kind <> 'Member';
     IF cardinality(receipt_runs) > 0 THEN
         step_number := nextval('steps');
         INSERT INTO unsealed_receipts
@@ -165,4 +170,4 @@ BEGIN
 END $$;
 
 -- Some databases withhold new functions from everybody. These give no right that a caller lacks.
-GRANT EXECUTE ON FUNCTION clock, entry, answer, put, renew, step TO PUBLIC;
+GRANT EXECUTE ON FUNCTION clock, entry, rare_answer, put, renew, step TO PUBLIC;

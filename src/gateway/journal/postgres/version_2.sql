@@ -28,7 +28,7 @@ CREATE TABLE unsealed_receipts (
     run BIGINT NOT NULL,
     headers BYTEA NOT NULL,
     bodies BYTEA NOT NULL,
-    body_hashes BYTEA NOT NULL CHECK (length(body_hashes) > 0 AND length(body_hashes) % 32 = 0),
+    body_hashes BYTEA NOT NULL,
     arguments_of TEXT COLLATE "C",
     PRIMARY KEY (step, part)
 );
@@ -55,7 +55,7 @@ BEGIN
         WHERE (u.step, u.part) = (s.step, s.part)
         RETURNING u.step, u.part, s.at, u.run, s.hash, u.headers, u.bodies, u.body_hashes, u.arguments_of)
     INSERT INTO sealed_receipts
-    SELECT after + sum(length(body_hashes) / 32) OVER (ORDER BY step, part), at, run, hash, headers, bodies, NULL, arguments_of
+    SELECT after + sum(greatest(1, length(body_hashes) / 32)) OVER (ORDER BY step, part), at, run, hash, headers, bodies, NULL, arguments_of
     FROM taken ORDER BY step, part;
     RETURN true;
 END $$;
