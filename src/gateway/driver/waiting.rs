@@ -10,15 +10,15 @@ use futures::future::select;
 use futures_timer::Delay;
 
 use super::Run;
-use crate::gateway::api::{Stopped, millis};
+use crate::gateway::api::{Stopped, StoppedKind, millis};
 use crate::gateway::journal::news::{PAUSES, Subscription, family_topic};
 use crate::gateway::lifecycle::blocker_of;
 
-/// The time before a waiter's first look of its own. Each later one takes twice as long.
+/// The time before a waiter's first look of its own. Each later one takes four times as long.
 pub(super) const FIRST_PAUSE: Duration = Duration::from_millis(125);
 /// The longest time between two looks.
 const LONGEST_PAUSE: Duration = Duration::from_secs(4);
-/// The same while news from other processes cannot be heard, as behind a pooler.
+/// The same while no news can be counted on: behind a pooler, or while another process runs the call.
 const LONGEST_DEAF_PAUSE: Duration = Duration::from_millis(500);
 
 /// One call's wait, with the time that it may still spend on it.
@@ -28,17 +28,20 @@ pub(super) struct Wait {
     limit: Duration,
     pause: Duration,
     subscription: Option<Subscription>,
+    /// Whether it waits for another process, whose death nobody would announce.
+    is_for_a_process: bool,
 }
 
 impl Wait {
     pub(super) fn new(run: &Run, limit: Duration) -> Self {
         let (run, since) = (run.clone(), Instant::now());
-        Self { run, since, limit, pause: FIRST_PAUSE, subscription: None }
+        Self { run, since, limit, pause: FIRST_PAUSE, subscription: None, is_for_a_process: false }
     }
 
     /// Waits until a call that was stopped in this way should look again. Returns `false` at once if
     /// the time is up.
     pub(super) async fn after(&mut self, stopped: &Stopped) -> bool {
+        self.is_for_a_process = stopped.kind() == StoppedKind::Running;
         self.for_news_of(stopped.action().into_iter().chain(blocker_of(stopped))).await
     }
 
@@ -56,9 +59,13 @@ impl Wait {
             self.subscription = Some(journal.subscribe(topics));
             return true;
         };
-        let longest = if journal.hears_others() { LONGEST_PAUSE } else { LONGEST_DEAF_PAUSE };
+        let longest = if journal.hears_others() && !self.is_for_a_process {
+            LONGEST_PAUSE
+        } else {
+            LONGEST_DEAF_PAUSE
+        };
         let pause = self.pause.min(longest);
-        self.pause = pause * 2;
+        self.pause = pause * 4;
         select(pin!(subscription.next()), Delay::new(until_next_multiple(pause).min(left))).await;
         true
     }

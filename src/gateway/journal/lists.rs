@@ -30,8 +30,8 @@ pub(crate) enum List<'a> {
     Waiting,
     /// The same for all tenants together.
     WaitingAnywhere,
-    /// Those of all tenants that are committing.
-    Committing,
+    /// Those of all tenants that this process is committing.
+    CommittingIn(&'a str),
 }
 
 impl<'a> List<'a> {
@@ -40,6 +40,7 @@ impl<'a> List<'a> {
         let ActionRecord { family, digest, scope, tool, state, .. } = action;
         let (is_pending, is_unknown) = (*state == State::Pending, *state == State::Unknown);
         let was_found_absent = state.is_before_commit() && action.dispatched.is_some();
+        let owner = action.claim.as_ref().map_or("", |claim| &claim.owner);
         let lists = [
             (Self::Family(family), true),
             (Self::Blocking(family), is_pending && !action.withdrawn),
@@ -51,7 +52,7 @@ impl<'a> List<'a> {
             (Self::Answered, *state == State::Ready && !action.asks.is_empty()),
             (Self::Waiting, is_pending || is_unknown),
             (Self::WaitingAnywhere, is_pending || is_unknown),
-            (Self::Committing, *state == State::Committing),
+            (Self::CommittingIn(owner), *state == State::Committing),
         ];
         lists.into_iter().filter(|(_, is_in)| *is_in && action.is_open()).map(|(list, _)| list)
     }
@@ -63,7 +64,7 @@ impl<'a> List<'a> {
     }
 
     fn spans_tenants(self) -> bool {
-        matches!(self, Self::WaitingAnywhere | Self::Committing)
+        matches!(self, Self::WaitingAnywhere | Self::CommittingIn(_))
     }
 }
 
@@ -83,7 +84,7 @@ impl Exclusive {
     pub fn of_list_named(name: &str) -> Self {
         match name.chars().next() {
             Some('r') => Self::Readers,
-            Some('n') => Self::Nobody,
+            Some('n' | 'c') => Self::Nobody,
             _ => Self::Writers,
         }
     }
@@ -91,7 +92,7 @@ impl Exclusive {
 
 #[cfg_attr(not(any(feature = "sqlite", feature = "postgres")), allow(dead_code))]
 impl List<'_> {
-    /// The name under which a database stores this list. Its first letter is that of an [`Exclusive`].
+    /// The name under which a database stores this list. Its first letter tells [`Exclusive`] about it.
     pub(super) fn name(self, tenant: &str) -> String {
         let (letter, words) = match self {
             Self::Family(family) => ('r', ["family", family, ""]),
@@ -104,7 +105,8 @@ impl List<'_> {
             Self::Answered => ('n', ["answered", "", ""]),
             Self::Waiting => ('n', ["waiting", "", ""]),
             Self::WaitingAnywhere => ('n', ["waiting anywhere", "", ""]),
-            Self::Committing => ('n', ["committing", "", ""]),
+            // The stores find a process's list by this name.
+            Self::CommittingIn(owner) => return format!("c{owner}"),
         };
         let ([what, first, second], tenant) =
             (words, if self.spans_tenants() { "" } else { tenant });
@@ -112,10 +114,5 @@ impl List<'_> {
             "{letter}{}",
             digest::short(format!("{what} {tenant}\n{} {first}{second}", first.len()))
         )
-    }
-
-    /// The process that a database notes beside the action in this list, so that it can find orphans.
-    pub(super) fn owner_of(self, action: &ActionRecord) -> &str {
-        action.claim.as_ref().filter(|_| self == Self::Committing).map_or("", |claim| &claim.owner)
     }
 }

@@ -13,7 +13,7 @@ use super::transaction::system_time;
 use super::{
     ActionRecord, Approval, GrantRecord, List, Part, RunRecord, Transaction, Whose, encode,
 };
-use crate::gateway::api::{Error, digest};
+use crate::gateway::api::{Error, State, digest};
 use crate::support::lock;
 
 #[derive(Clone, Default)]
@@ -135,7 +135,7 @@ impl Transaction for Memory {
     }
 
     fn orphans(&mut self) -> Result<Vec<String>, Error> {
-        let committing = self.actions.values().filter(|it| List::Committing.includes("", it));
+        let committing = self.actions.values().filter(|it| it.state == State::Committing);
         let orphans = committing
             .filter(|it| it.claim.as_ref().is_some_and(|claim| self.dead.contains(&claim.owner)));
         Ok(orphans.map(|action| action.id.clone()).collect())

@@ -4,8 +4,8 @@
 -- or `record`. database/stored_action.rs has the form.
 ALTER TABLE actions ADD COLUMN packed BLOB;
 
--- The open actions, by the lists of lists.rs. `owner` is the process that commits the action.
-CREATE TABLE lists (list TEXT NOT NULL, action TEXT NOT NULL, owner TEXT NOT NULL, PRIMARY KEY (list, action)) WITHOUT ROWID;
+-- The open actions, by the lists of lists.rs.
+CREATE TABLE lists (list TEXT NOT NULL, action TEXT NOT NULL, PRIMARY KEY (list, action)) WITHOUT ROWID;
 
 -- Long arguments, for both an action and its `requested` receipt. They go when that receipt does.
 CREATE TABLE arguments (action TEXT PRIMARY KEY, body TEXT NOT NULL);
@@ -21,6 +21,8 @@ CREATE TABLE sealed_receipts (
     body_hashes BLOB,
     arguments_of TEXT
 );
+-- Postgres stores equal entries once, so the index holds the receipts' numbers only roughly.
+CREATE INDEX sealed_by_run ON sealed_receipts (run, (seq >> 12));
 
 -- Whose writes are paused. It is empty for the pause that holds every tenant.
 ALTER TABLE pauses ADD COLUMN whose TEXT NOT NULL DEFAULT '';

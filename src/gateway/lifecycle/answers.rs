@@ -1,10 +1,9 @@
 //! What a person or a lookup says about an action: approve, reject, cancel or resolve.
 
 use super::machine::{Details, Lifecycle, Refusable};
-use super::tables::{BUSINESS_KEYS, KEYED_ERRORS};
+use super::tables::KEYED_ERRORS;
 use crate::gateway::api::{Cause, Error, ErrorKind, Finding, Principal, Signed, State, digest};
-use crate::gateway::journal::tables::Text;
-use crate::gateway::journal::{ActionRecord, Approval, Part, StoredCall};
+use crate::gateway::journal::{ActionRecord, Approval, KeyKind, Part, StoredCall};
 
 /// How many hex digits an action's id has.
 pub(super) const ID_DIGITS: usize = 16;
@@ -162,12 +161,12 @@ impl Lifecycle<'_> {
         if action.state == State::Errored
             && matches!(finding, Finding::Absent | Finding::Committed(_))
             && by.is_some()
-            && BUSINESS_KEYS.at(&action.key).get(self.tx)? == Some(Text(action.id.clone()))
+            && self.under_key(KeyKind::Business, &action.key)?.as_ref() == Some(&action.id)
         {
             KEYED_ERRORS.at(&action.id).remove(self.tx)?;
             let mut event = "found_committed";
             if *finding == Finding::Absent {
-                BUSINESS_KEYS.at(&action.key).remove(self.tx)?;
+                self.file_under_key(KeyKind::Business, &action.key, None)?;
                 event = "found_absent";
             }
             return self.receipt(event, &action, Details::by(actor, comment)).map(Ok);

@@ -9,7 +9,7 @@
 //! | `tenants.rs` | Which tenant a step acts in |
 //! | `runs.rs`, `limits.rs` | Opening, ending and limiting runs |
 //! | `evaluation.rs` | The rules' verdict on a call, which the driver hands in |
-//! | `submit.rs`, `turn_keys.rs` | Finding a call's action, or creating it |
+//! | `submit.rs`, `keys.rs` | Finding a call's action, or creating it |
 //! | `verdicts.rs`, `refusals.rs` | Applying a verdict; remembering rejections and counting refusals |
 //! | `observing.rs` | Recording an ask or a denial that is only observed |
 //! | `answers.rs`, `grants.rs`, `relay.rs` | What a person says |
@@ -34,6 +34,7 @@ mod grants;
 mod guarding;
 mod holds;
 mod host_edits;
+mod keys;
 mod limits;
 mod machine;
 mod masked;
@@ -52,7 +53,6 @@ mod tables;
 mod tenants;
 #[cfg(test)]
 mod tests;
-mod turn_keys;
 mod verdicts;
 
 pub(crate) use advance::{Admitted, Clearance, Next, Runner};

@@ -20,7 +20,9 @@ impl Lifecycle<'_> {
             Key::Business(_) => {
                 self.place_by_key(&run, submission, parent, &mut Siblings::default())
             }
-            _ => self.create(&run, (KeyKind::Turn, String::new()), parent, submission).map(Ok),
+            _ => {
+                self.create(&run, None, (KeyKind::Turn, String::new()), parent, submission).map(Ok)
+            }
         }
     }
 

@@ -233,7 +233,7 @@ impl Lifecycle<'_> {
         self.tx.expect_actions(ids);
         for id in ids {
             let Some(action) = self.if_idle(id, active)? else { continue };
-            if self.under_turn_key(&action.key)?.is_some() {
+            if self.under_key(KeyKind::Turn, &action.key)?.is_some() {
                 // A resumed run would no longer find this action, and would repeat its effect. So the run
                 // is ended.
                 let mut top = self.run(&action.family)?;

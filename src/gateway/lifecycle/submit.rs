@@ -6,10 +6,8 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use super::answers::ID_DIGITS;
 use super::evaluation::{Evaluation, Submission};
 use super::machine::{Details, Lifecycle, stopped};
-use super::tables::BUSINESS_KEYS;
 use crate::gateway::api::{Error, Key, State, Stopped, StoppedKind, Usage, digest};
 use crate::gateway::journal::notes::{Note, Sent};
-use crate::gateway::journal::tables::Text;
 use crate::gateway::journal::{ActionRecord, KeyKind, List, Part, RunRecord};
 
 /// The id of a call's action, or why the call was refused without getting one.
@@ -106,7 +104,7 @@ impl Lifecycle<'_> {
         // effect frees its business key, but a resumed run must still find that action, and not
         // make a new one.
         let under_step = format!("{}-{step}", run.nonce);
-        if let Some(id) = self.under_turn_key(&under_step)? {
+        if let Some(id) = self.under_key(KeyKind::Turn, &under_step)? {
             let evaluation = &submission.evaluation;
             return match self.action_under_key(&id)? {
                 Ok(action) if action.content_hash == evaluation.content_hash => {
@@ -118,7 +116,7 @@ impl Lifecycle<'_> {
         }
         let placed = self.place_by_key(run, submission, parent, siblings)?;
         if let Ok(id) = &placed {
-            self.file_under_turn_key(&under_step, id)?;
+            self.file_under_key(KeyKind::Turn, &under_step, Some(id))?;
         }
         Ok(placed)
     }
@@ -146,12 +144,8 @@ impl Lifecycle<'_> {
             Key::Minted => (KeyKind::Minted, self.tx.random()?),
         };
         // Nobody can send a random key again, so those are not looked up.
-        let earlier = match key {
-            Key::Turn(..) | Key::Step(_) => self.under_turn_key(&text)?,
-            Key::Business(_) => BUSINESS_KEYS.at(&text).get(self.tx)?.map(|Text(id)| id),
-            Key::Unnumbered | Key::Minted => None,
-        };
-        if let Some(id) = earlier {
+        let is_filed = !matches!(key, Key::Unnumbered | Key::Minted);
+        if is_filed && let Some(id) = self.under_key(kind, &text)? {
             let action = match self.action_under_key(&id)? {
                 Ok(action) => action,
                 Err(archived) => return Ok(Err(archived)),
@@ -172,14 +166,13 @@ impl Lifecycle<'_> {
         }
         let placed = match self.equal_open_action(run, key, evaluation, siblings)? {
             Some(action) => self.join(run, action, evaluation)?,
-            None => Ok(self.create(run, (kind, text.clone()), parent, submission)?),
-        };
-        match (&placed, key) {
-            (Ok(id), Key::Turn(..) | Key::Step(_)) => self.file_under_turn_key(&text, id)?,
-            (Ok(id), Key::Business(_)) => {
-                BUSINESS_KEYS.at(&text).set(self.tx, &Text(id.clone()))?
+            None => {
+                let id = if is_filed { self.id_from_key(kind, &text)? } else { None };
+                Ok(self.create(run, id, (kind, text.clone()), parent, submission)?)
             }
-            _ => {}
+        };
+        if is_filed && let Ok(id) = &placed {
+            self.file_under_key(kind, &text, Some(id))?;
         }
         Ok(placed)
     }
@@ -306,16 +299,17 @@ impl Lifecycle<'_> {
         Ok(Err(Stopped::new(StoppedKind::Conflict, &action.id, why)))
     }
 
-    /// Creates an action and applies the verdict to it. Returns its id, also if it was denied.
+    /// Creates an action and applies the verdict to it. Returns its id, also if it was denied. Without
+    /// an `id`, it gets a random one.
     pub(super) fn create(
         &mut self,
         run: &RunRecord,
+        id: Option<String>,
         (key_kind, key): (KeyKind, String),
         parent: Option<String>,
         Submission { evaluation, sent, .. }: &Submission,
     ) -> Result<String, Error> {
-        let is_turn_key = key_kind == KeyKind::Turn && key.starts_with(&format!("{}-", run.nonce));
-        let id = match is_turn_key.then(|| self.id_for_turn_key(&key)).transpose()?.flatten() {
+        let id = match id {
             Some(id) => id,
             None => self.tx.random()?.chars().take(ID_DIGITS).collect(),
         };

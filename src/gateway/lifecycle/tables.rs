@@ -17,9 +17,9 @@ macro_rules! tables {
 }
 
 tables! {
-    /// The id of the action under a key that is made of a run and a turn or a step. See `turn_keys.rs`.
+    /// The id of the action under a key that is made of a run and a turn or a step. See `keys.rs`.
     pub(super) const TURN_KEYS: SharedMap<Text> = SharedMap::new("turn keys");
-    /// The id of the action under each business key.
+    /// The same for a business key. The value is empty if a person has freed the key.
     pub(super) const BUSINESS_KEYS: SharedMap<Text> = SharedMap::new("business keys");
     /// The ids of the errored actions that keep a business key, and that no person has resolved yet.
     /// The values are empty.

@@ -41,8 +41,7 @@ pub(crate) enum Kind {
     Grant,
     /// By nothing and its key.
     Pause,
-    /// An action's place in a list, by the list's name and the action's id. The value is the process that
-    /// commits the action, in the list of those.
+    /// An action's place in a list, by the list's name and the action's id. The value is empty.
     Member,
 
     // What is only read.
@@ -52,7 +51,7 @@ pub(crate) enum Kind {
     Pauses,
     /// The group of a list's members, with empty values.
     List,
-    /// The same for just those whose process is gone.
+    /// The same for the actions that are committing in a process which is gone.
     Orphans,
     /// The group of runs whose qualified names start with this one and a slash, with empty values.
     RunsBelow,

@@ -123,9 +123,8 @@ impl<'a> Draft<'a> {
             apply(group, &address, &value)?;
         }
         // An action may enter a list and leave it again within one step.
-        let is_plain = |value: &Answer| value.as_ref().is_none_or(|value| value.is_empty());
-        let undoes = |earlier: &Answer| *earlier != value && is_plain(earlier) && is_plain(&value);
-        if address.kind == Kind::Member && self.writes.get(&address).is_some_and(undoes) {
+        if address.kind == Kind::Member && self.writes.get(&address).is_some_and(|it| *it != value)
+        {
             self.writes.remove(&address);
         } else {
             self.writes.insert(address, value);

@@ -25,8 +25,9 @@ pub(crate) enum Lock {
     /// Every plan that writes takes this. A pause, a grant and a migration take it exclusively.
     Journal,
     Run(String),
+    /// An action, and with it the key that its id was made from.
     Action(String),
-    /// A business key, a budget's account, or any other row of a typed table.
+    /// A budget's account, a key that has a row, or any other row of a typed table.
     Mark(String, String),
     /// All rows of one holder. Reading those takes it exclusively, and writing one takes it shared.
     Marks(String),

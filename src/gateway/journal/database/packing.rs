@@ -56,6 +56,8 @@ const PHRASES: &[&str] = &[
     r#","limits":{"steps":null,"calls":null,"tokens":null,"cost":null}"#,
     r#","used":{"steps":0,"calls":0,"tokens":0,"cost":0.0},"halted":null,"opened":"#,
     r#","deadline":null,"cancelled":false,"joined":[]}}}"#,
+    // A finished action whose hashes follow from its call.
+    r#"","digest":"","content":"","exact":""#,
 ];
 
 pub(super) fn pack(text: &str) -> Vec<u8> {
@@ -202,7 +204,7 @@ mod tests {
 
     #[test]
     fn the_stored_phrases_keep_their_numbers_and_each_is_used() {
-        assert_eq!(digest::short(PHRASES[..80].join("\u{1}")), "ff127245f424a120");
+        assert_eq!(digest::short(PHRASES[..81].join("\u{1}")), "e9583a23fe2eb0df");
         for (number, phrase) in PHRASES.iter().enumerate() {
             assert_eq!(pack(phrase), [number as u8]);
         }

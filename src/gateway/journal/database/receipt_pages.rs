@@ -22,7 +22,7 @@ pub(in crate::gateway::journal) fn chain_end(db: &mut dyn Connection) -> Result<
     Ok(ChainEnd { seq: seq.integer().unsigned_abs(), at, hash: hash.text()?.unwrap_or_default() })
 }
 
-fn end_of([seq, at, hash]: [Cell; 3]) -> ChainEnd {
+pub(in crate::gateway::journal) fn end_of([seq, at, hash]: [Cell; 3]) -> ChainEnd {
     let [seq, at] = [seq, at].map(|number| number.integer().unsigned_abs());
     ChainEnd { seq, at, hash: digest::hex(&hash.bytes().unwrap_or_default()) }
 }
@@ -36,6 +36,15 @@ pub(super) struct Page<'a> {
     pub most_rows: usize,
 }
 
+/// The parts of the SQL that differ between the two tables.
+struct Query {
+    table: &'static str,
+    columns: &'static str,
+    size: &'static str,
+    condition: &'static str,
+    order: &'static str,
+}
+
 impl Page<'_> {
     /// The receipts that version 1 wrote. They all belong to the tenant with the empty name.
     pub fn of_version_1(self, db: &mut dyn Connection) -> Result<Vec<ReceiptRow>, Error> {
@@ -44,9 +53,14 @@ impl Page<'_> {
             Whose::Run(run) => ("AND run = $2", Some(Parameter::Text(run))),
             _ => ("", None),
         };
-        let size = "octet_length(header) + coalesce(octet_length(body), 0)";
-        let rows =
-            self.read(db, "receipts", ["seq, run, header, hash, body", size, condition], run);
+        let query = Query {
+            table: "receipts",
+            columns: "seq, run, header, hash, body",
+            size: "octet_length(header) + coalesce(octet_length(body), 0)",
+            condition,
+            order: "seq",
+        };
+        let rows = self.read(db, query, run);
         let receipt = |row| {
             let [seq, run, header, hash, body] = columns(row)?;
             let [run, header, hash] =
@@ -59,15 +73,27 @@ impl Page<'_> {
 
     /// The later rows. Some may be of another run that has the same number.
     pub fn sealed(self, db: &mut dyn Connection) -> Result<Vec<Sealed>, Error> {
-        let (condition, number) = match self.of {
+        let (condition, order, number) = match self.of {
             _ if !db.is_migrated() => return Ok(Vec::new()),
-            Whose::AllTenants => ("", None),
-            Whose::Tenant => ("AND (run >> 32) = $2", Some(run_number(self.tenant, "") >> 32)),
-            Whose::Run(run) => ("AND run = $2", Some(run_number(self.tenant, run))),
+            Whose::AllTenants => ("", "seq", None),
+            Whose::Tenant => {
+                ("AND (run >> 32) = $2", "seq", Some(run_number(self.tenant, "") >> 32))
+            }
+            // This is spelled as in the index.
+            Whose::Run(run) => {
+                let number = run_number(self.tenant, run);
+                ("AND run = $2 AND (seq >> 12) >= ($1 >> 12)", "seq >> 12, seq", Some(number))
+            }
         };
-        let table = "sealed_receipts LEFT JOIN agent_boundary.arguments ON action = arguments_of";
-        let all = "seq, at, hash, run, headers, bodies, body_hashes, arguments_of, body";
-        let size = "octet_length(headers) + coalesce(octet_length(bodies), 0) + coalesce(octet_length(body), 0)";
+        let query = Query {
+            table: "sealed_receipts",
+            columns: "seq, at, hash, run, headers, bodies, body_hashes, arguments_of,
+                (SELECT body FROM agent_boundary.arguments WHERE action = arguments_of)",
+            size: "octet_length(headers) + coalesce(octet_length(bodies), 0) + coalesce(
+                (SELECT octet_length(body) FROM agent_boundary.arguments WHERE action = arguments_of), 0)",
+            condition,
+            order,
+        };
         let sealed = |row| {
             let [seq, at, hash, run, headers, bodies, hashes, arguments_of, arguments] =
                 columns(row)?;
@@ -81,26 +107,26 @@ impl Page<'_> {
                 arguments: arguments.text()?,
             })
         };
-        let rows = self.read(db, table, [all, size, condition], number.map(Parameter::Integer))?;
-        rows.into_iter().map(sealed).collect()
+        self.read(db, query, number.map(Parameter::Integer))?.into_iter().map(sealed).collect()
     }
 
-    /// The sizes say where the page ends. Neither database loads a text to measure it.
+    /// The sizes say where the page ends. Neither database loads a text to measure it. The range keeps
+    /// Postgres from scanning the whole table while its statistics still take that for small.
     fn read(
         self,
         db: &mut dyn Connection,
-        table: &str,
-        [wanted, size, condition]: [&str; 3],
+        query: Query,
         run: Option<Parameter>,
     ) -> Result<Vec<Row>, Error> {
-        let most = self.most_rows;
+        let (Query { table, columns, size, condition, order }, most) = (query, self.most_rows);
         let sql = format!(
             "WITH sizes AS (
                  SELECT seq, {size} AS size FROM agent_boundary.{table}
-                 WHERE seq > $1 {condition} ORDER BY seq LIMIT {most}),
+                 WHERE seq > $1 {condition} ORDER BY {order} LIMIT {most}),
              totals AS (SELECT seq, size, sum(size) OVER (ORDER BY seq) AS total FROM sizes)
-             SELECT {wanted} FROM agent_boundary.{table}
-             WHERE seq IN (SELECT seq FROM totals WHERE total = size OR total <= {PAGE_BYTES}) ORDER BY seq"
+             SELECT {columns} FROM agent_boundary.{table}
+             WHERE seq IN (SELECT seq FROM totals WHERE total = size OR total <= {PAGE_BYTES})
+                 AND seq BETWEEN (SELECT min(seq) FROM sizes) AND (SELECT max(seq) FROM sizes) ORDER BY seq"
         );
         db.query(&sql, &Vec::from_iter([self.after.into()].into_iter().chain(run)))
     }

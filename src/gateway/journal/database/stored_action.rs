@@ -2,8 +2,8 @@
 
 use super::address::text_of;
 use super::packing::{pack, unpack};
-use crate::gateway::api::Error;
-use crate::gateway::journal::{ActionRecord, Part, encode};
+use crate::gateway::api::{Error, digest};
+use crate::gateway::journal::{ActionRecord, Part, StoredCall, encode};
 
 /// The longest payload that is stored in the action's row. A row of its own would cost it about half as
 /// much again, while a long one would be rewritten with each change of the action's state.
@@ -43,7 +43,16 @@ impl StoredAction {
 
     /// The state, a line break, and then the record and the three places with a NUL between them, packed.
     pub fn encode(&self) -> Result<Vec<u8>, Error> {
-        let mut text = encode(&self.record)?;
+        let mut record = self.record.clone();
+        // Only the row of a finished action stays for good, so the others are not worth the hashing.
+        if !record.is_open() {
+            for_each_hash(&mut record, &self.call, |stored, of_call| {
+                if *stored == of_call {
+                    stored.clear();
+                }
+            });
+        }
+        let mut text = encode(&record)?;
         for place in [&self.call, &self.edit, &self.result] {
             text.extend(match place {
                 Place::Absent => ["\0", ""],
@@ -66,7 +75,7 @@ impl StoredAction {
         }
         let text = unpack(record)?;
         let mut fields = text.split('\0');
-        let record = ActionRecord::decode(state, fields.next().unwrap_or_default())?;
+        let mut record = ActionRecord::decode(state, fields.next().unwrap_or_default())?;
         let mut place = || match fields.next().map(|field| field.split_at_checked(1)) {
             Some(None) => Ok(Place::Absent),
             Some(Some(("=", payload))) => Ok(Place::Inline(payload.into())),
@@ -74,8 +83,31 @@ impl StoredAction {
             Some(Some(("+", line))) => Ok(Place::SharedAfter(line.into())),
             _ => Err(Error::damaged(format!("the payloads of action {} are lost", record.id))),
         };
-        Ok(Self { call: place()?, edit: place()?, result: place()?, record })
+        let (call, edit, result) = (place()?, place()?, place()?);
+        if record.exact_hash.is_empty()
+            || record.content_hash.is_empty()
+            || record.digest.is_empty()
+        {
+            for_each_hash(&mut record, &call, |stored, of_call| {
+                if stored.is_empty() {
+                    *stored = of_call;
+                }
+            });
+        }
+        Ok(Self { record, call, edit, result })
     }
+}
+
+/// Pairs each of the record's hashes with the one that its call gives, if that is in the row. A row leaves
+/// out a hash for which the two are equal. They differ once the call has been edited, masked or erased.
+fn for_each_hash(record: &mut ActionRecord, call: &Place, each: impl Fn(&mut String, String)) {
+    let Place::Inline(call) = call else { return };
+    let Ok(call) = StoredCall::decode(call) else { return };
+    let StoredCall { tool, cwd, args, .. } = &call;
+    let of_action = digest::of_action(&record.scope, &record.requester, tool, cwd.as_deref(), args);
+    each(&mut record.digest, of_action);
+    each(&mut record.content_hash, digest::of_list(&[tool.as_str().into()], args));
+    each(&mut record.exact_hash, call.exact_hash());
 }
 
 /// The two columns that an action's row is stored in.

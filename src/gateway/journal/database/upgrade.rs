@@ -4,8 +4,8 @@ use super::store::{Connection, columns};
 use crate::gateway::api::Error;
 use crate::gateway::journal::{ActionRecord, List};
 
-/// A row of the table `lists`: the list's name, the action's id, and the process that commits it.
-pub(in crate::gateway::journal) type Member = [String; 3];
+/// A row of the table `lists`: the list's name, and the action's id.
+pub(in crate::gateway::journal) type Member = [String; 2];
 
 /// The rows that the open actions of a version 1 journal need. Finished actions are not even read.
 pub(in crate::gateway::journal) fn members(db: &mut dyn Connection) -> Result<Vec<Member>, Error> {
@@ -16,7 +16,7 @@ pub(in crate::gateway::journal) fn members(db: &mut dyn Connection) -> Result<Ve
         let [state, record] = columns(row)?.map(|cell| cell.text().map(Option::unwrap_or_default));
         let state = serde_json::from_value(state?.into()).map_err(Error::damaged)?;
         let action = ActionRecord::decode(state, &record?)?;
-        let member = |list: List| [list.name(""), action.id.clone(), list.owner_of(&action).into()];
+        let member = |list: List| [list.name(""), action.id.clone()];
         members.extend(List::all_of(&action).map(member));
     }
     members.sort_unstable();

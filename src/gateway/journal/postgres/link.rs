@@ -3,6 +3,7 @@
 use std::error::Error as _;
 use std::time::Duration;
 
+use futures::future::{OptionFuture, join4};
 use tokio::runtime::{Builder, Runtime};
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{ToSql, Type};
@@ -12,7 +13,10 @@ use crate::gateway::api::{Error, ErrorKind};
 use crate::gateway::journal::database::store::{Cell, Parameter, Row};
 use crate::gateway::journal::libpq::{ConnectError, Server};
 
-pub(super) type Bound<'a> = [(&'a (dyn ToSql + Sync), Type)];
+/// SQL with its parameters.
+pub(super) type Statement<'a> = (&'a str, Vec<(&'a (dyn ToSql + Sync), Type)>);
+
+pub(super) type Reply = Result<Vec<Row>, Failure>;
 
 pub(super) struct Link {
     server: Server,
@@ -89,34 +93,35 @@ impl Link {
             Parameter::Text(text) => (text as &(dyn ToSql + Sync), Type::TEXT),
             Parameter::Integer(number) => (number as &(dyn ToSql + Sync), Type::INT8),
         });
-        self.call(["", sql, ""], &bound.collect::<Vec<_>>())
+        self.call(["", ""], (sql, bound.collect()))
     }
 
-    /// Sends a script, a query and another script together, in one round trip. Either script may be empty.
-    pub fn call(
+    /// Sends a statement between two scripts, in one round trip. Either script may be empty.
+    pub fn call(&mut self, around: [&str; 2], statement: Statement) -> Reply {
+        self.call_with(around, statement, None).map(|(rows, _)| rows)
+    }
+
+    /// The same, followed by a `rider` in a transaction of its own. Its failure is not the first one's.
+    pub fn call_with(
         &mut self,
-        [before, sql, after]: [&str; 3],
-        bound: &Bound,
-    ) -> Result<Vec<Row>, Failure> {
-        self.exchange(async |client| {
+        [before, after]: [&str; 2],
+        statement: Statement,
+        rider: Option<Statement>,
+    ) -> Result<(Vec<Row>, Option<Reply>), Failure> {
+        let (rows, of_rider) = self.exchange(async |client| {
             let script = async |statements: &str| match statements {
                 "" => Ok(()),
                 _ => client.batch_execute(statements).await,
             };
-            // The statement has no name. Behind a pooler, a name could mean another process's statement.
-            let query = client.query_typed(sql, bound);
-            let (before, rows, after) =
-                futures::future::join3(script(before), query, script(after)).await;
-            let rows = before.and(rows)?;
-            after?;
-            rows.iter()
-                .map(|row| (0..row.len()).map(|column| cell(row, column)).collect())
-                .collect()
-        })
+            let rider = OptionFuture::from(rider.map(|rider| rows_of(client, rider)));
+            let (before, rows, after, of_rider) =
+                join4(script(before), rows_of(client, statement), script(after), rider).await;
+            Ok((before.and(rows).and_then(|rows| after.map(|()| rows))?, of_rider))
+        })?;
+        Ok((rows, of_rider.map(|rows| rows.map_err(|error| self.fail(&error)))))
     }
 
-    /// Sends one request, and waits a limited time for the reply. If the server reports an ordinary
-    /// SQL error, the connection is kept. After any other failure it is dropped.
+    /// Sends one request, and waits a limited time for the reply.
     fn exchange<T>(
         &mut self,
         ask: impl AsyncFnOnce(&Client) -> Result<T, tokio_postgres::Error>,
@@ -126,15 +131,17 @@ impl Link {
         };
         // This is longer than the server's lock timeout, so that the server's clearer message wins.
         let limit = self.patience + Duration::from_secs(2);
-        let error =
-            match self.runtime.block_on(async { tokio::time::timeout(limit, ask(client)).await }) {
-                Ok(Ok(answer)) => return Ok(answer),
-                Ok(Err(error)) => error,
-                Err(_) => {
-                    self.disconnect();
-                    return Err(Failure { error: self.timed_out(), code: None });
-                }
-            };
+        match self.runtime.block_on(async { tokio::time::timeout(limit, ask(client)).await }) {
+            Ok(answer) => answer.map_err(|error| self.fail(&error)),
+            Err(_) => {
+                self.disconnect();
+                Err(Failure { error: self.timed_out(), code: None })
+            }
+        }
+    }
+
+    /// After an ordinary SQL error the connection is kept. After any other failure it is dropped.
+    fn fail(&mut self, error: &tokio_postgres::Error) -> Failure {
         let reported = error.as_db_error().filter(|reported| reported.severity() == "ERROR");
         // The journal goes missing when it is dropped, or when the login's rights are revoked.
         // Connecting again says which it was.
@@ -149,7 +156,7 @@ impl Link {
         });
         let code = reported.map(|reported| reported.code().clone());
         self.client.take_if(|_| must_reconnect);
-        Err(Failure { error: self.explain(&error), code })
+        Failure { error: self.explain(error), code }
     }
 
     fn explain(&self, error: &tokio_postgres::Error) -> Error {
@@ -173,6 +180,15 @@ impl Link {
     pub fn unavailable(&self, cause: impl std::fmt::Display) -> Error {
         Error::unavailable(format!("{}: {cause}", self.server.name))
     }
+}
+
+async fn rows_of(
+    client: &Client,
+    (sql, bound): Statement<'_>,
+) -> Result<Vec<Row>, tokio_postgres::Error> {
+    // The statement has no name. Behind a pooler, a name could mean another process's statement.
+    let rows = client.query_typed(sql, &bound).await?;
+    rows.iter().map(|row| (0..row.len()).map(|column| cell(row, column)).collect()).collect()
 }
 
 fn cell(row: &tokio_postgres::Row, column: usize) -> Result<Cell, tokio_postgres::Error> {

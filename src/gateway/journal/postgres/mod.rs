@@ -16,6 +16,7 @@ use std::time::{Duration, Instant};
 use clock::Clock;
 use link::{Failure, Link};
 pub use logins::Login;
+use sealing::{ALONE_AFTER, Sealing};
 
 use super::database::optimistic::{Optimistic, Request, Response, Server};
 use super::database::store::{Connection, Parameter, Row};
@@ -26,8 +27,6 @@ use super::migrations::VERSION;
 use super::random;
 use crate::gateway::api::{Error, millis};
 
-/// How long a process leaves its receipts unsealed, so that it seals many at once.
-const SEAL_AFTER: Duration = Duration::from_secs(1);
 /// How soon upkeep that has failed is tried again.
 const RETRY: Duration = Duration::from_millis(200);
 
@@ -75,8 +74,7 @@ struct Postgres {
     owner: String,
     /// When the lease was last renewed. `None` until this process first claims something.
     renewed: Option<Instant>,
-    /// When this process wrote the oldest receipt that it has not seen sealed.
-    unsealed_since: Option<Instant>,
+    sealing: Sealing,
     version_when_opened: i64,
     /// Whether a database without a journal gets one. This is turned off once a journal has been
     /// seen, because a new one would know nothing of the calls that have run.
@@ -94,7 +92,7 @@ impl Postgres {
             clock: Clock::new(),
             owner: random()?,
             renewed: None,
-            unsealed_since: None,
+            sealing: Sealing::default(),
             version_when_opened: VERSION,
             may_create: may_create && !timing.only_reads,
             reads_committed: true,
@@ -110,7 +108,7 @@ impl Postgres {
         self.link.connect()?;
         self.set_up().inspect_err(|_| self.link.disconnect())?;
         self.may_create = false;
-        if self.renewed.is_some() { self.renew_lease() } else { Ok(()) }
+        if self.renewed.is_some() { self.renew_lease(self.timing.lease) } else { Ok(()) }
     }
 
     /// The statements that begin a transaction which holds locks between round trips. The timeout makes
@@ -131,12 +129,8 @@ impl Postgres {
         }
     }
 
-    fn is_lease_due(&self) -> bool {
-        self.renewed.is_none_or(|at| at.elapsed() >= self.timing.lease / 3)
-    }
-
-    fn renew_lease(&mut self) -> Result<(), Error> {
-        let (owner, lease, since) = (&self.owner, millis(self.timing.lease), Instant::now());
+    fn renew_lease(&mut self, lease: Duration) -> Result<(), Error> {
+        let (owner, lease, since) = (&self.owner, millis(lease), Instant::now());
         let [before, after] = self.around_locks();
         self.link.run_script(&format!(
             "{before}; SELECT agent_boundary.renew('{owner}', {lease}); {after}"
@@ -146,11 +140,11 @@ impl Postgres {
     }
 
     fn do_what_is_due(&mut self) -> Result<(), Error> {
-        if self.renewed.is_some() && self.is_lease_due() {
+        if self.renewed.is_some_and(|at| at.elapsed() >= self.timing.lease / 3) {
             self.connect_if_needed()?;
-            self.renew_lease()?;
+            self.renew_lease(self.timing.lease)?;
         }
-        if self.unsealed_since.is_some_and(|since| since.elapsed() >= SEAL_AFTER) {
+        if self.sealing.due_since.is_some_and(|since| since.elapsed() >= ALONE_AFTER) {
             self.connect_if_needed()?;
             self.seal_all()?;
         }
@@ -215,7 +209,7 @@ impl Connection for Postgres {
         if self.do_what_is_due().is_err() {
             return Some(RETRY.min(self.timing.lease / 3));
         }
-        let duties = [(self.renewed, self.timing.lease / 3), (self.unsealed_since, SEAL_AFTER)];
+        let duties = [(self.renewed, self.timing.lease / 3), (self.sealing.due_since, ALONE_AFTER)];
         duties
             .into_iter()
             .filter_map(|(since, period)| Some(period.saturating_sub(since?.elapsed())))
@@ -231,10 +225,9 @@ impl Connection for Postgres {
 impl Drop for Postgres {
     fn drop(&mut self) {
         if self.renewed.is_some() {
-            let sql = "DELETE FROM agent_boundary.owners WHERE name = $1";
-            let _ = self.link.query(sql, &[Parameter::Text(&self.owner)]);
+            let _ = self.renew_lease(Duration::ZERO);
         }
-        if self.unsealed_since.is_some() {
+        if self.sealing.due_since.is_some() {
             let _ = self.seal_all();
         }
     }

@@ -121,13 +121,16 @@ impl Postgres {
         ))?;
         for members in upgrade::members(self)?.chunks(20_000) {
             let column = |n| Vec::from_iter(members.iter().filter_map(|member| member.get(n)));
-            let [lists, actions, owners] = [0, 1, 2].map(column);
-            let sql = "INSERT INTO lists SELECT * FROM unnest($1, $2, $3)";
-            let bound = [&lists, &actions, &owners].map(|texts| (texts as _, Type::TEXT_ARRAY));
-            self.link.call(["", sql, ""], &bound)?;
+            let [lists, actions] = [0, 1].map(column);
+            let sql = "INSERT INTO lists SELECT * FROM unnest($1, $2)";
+            let bound = [&lists, &actions].map(|texts| (texts as _, Type::TEXT_ARRAY));
+            self.link.call(["", ""], (sql, bound.into()))?;
         }
-        self.link
-            .run_script(&format!("{DROP_OLD_INDEXES} UPDATE version SET version = {VERSION}"))?;
+        // Version 1 forgot dead processes, and their orphans are now found through them.
+        self.link.run_script(&format!(
+            "INSERT INTO owners SELECT substr(list, 2), 0 FROM lists WHERE list >= 'c' AND list < 'd' ON CONFLICT DO NOTHING;
+             {DROP_OLD_INDEXES} UPDATE version SET version = {VERSION}"
+        ))?;
         Ok(found)
     }
 

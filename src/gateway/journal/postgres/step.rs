@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 use tokio_postgres::types::Type;
 
 use super::Postgres;
-use super::link::Failure;
+use super::link::{Failure, Reply};
 use crate::gateway::api::{Error, millis};
 use crate::gateway::journal::database::address::Address;
 use crate::gateway::journal::database::optimistic::{Request, Response, Scope};
@@ -34,8 +34,12 @@ impl Postgres {
             .iter()
             .chain(request.checks.iter().map(|(address, _)| *address))
             .collect();
-        let renews = request.plan.is_some_and(|plan| plan.claims) && self.is_lease_due();
-        let rows = self.call_step(request, &reads, [*bounds.start(), *bounds.end()], renews)?;
+        // A step that held its locks for long may have outlived the lease, and its time is not checked.
+        let is_due = request.scope == Scope::Close
+            || self.renewed.is_none_or(|at| at.elapsed() >= self.timing.lease / 4);
+        let renews = is_due && request.plan.is_some_and(|plan| plan.claims);
+        let (rows, of_sealing) =
+            self.call_step(request, &reads, [*bounds.start(), *bounds.end()], renews)?;
 
         let response = self.read_response(rows, &reads, sent).map(|(mut response, time)| {
             response.is_late = !bounds.contains(&time);
@@ -45,9 +49,12 @@ impl Postgres {
             && answers.is_empty()
         {
             self.renewed = renews.then_some(sent).or(self.renewed);
-            self.unsealed_since =
-                self.unsealed_since.or(Some(sent).filter(|_| !plan.receipts.is_empty()));
+            if !plan.receipts.is_empty() {
+                self.sealing.note_write();
+            }
         }
+        // If this fails, the sealing stays due, and is tried again by itself.
+        let _ = of_sealing.map(|reply| self.go_on_sealing(reply));
         Ok(response)
     }
 
@@ -57,7 +64,7 @@ impl Postgres {
         reads: &[&Address],
         bounds: [u64; 2],
         renews: bool,
-    ) -> Result<Vec<Row>, Failure> {
+    ) -> Result<(Vec<Row>, Option<Reply>), Failure> {
         let nothing = Plan::default();
         let plan = request.plan.unwrap_or(&nothing);
         let (locks, are_exclusive): (Vec<_>, Vec<_>) = request
@@ -89,34 +96,47 @@ impl Postgres {
             Scope::Alone => self.is_in_transaction,
             scope => scope == Scope::Open,
         };
-        self.link.call(
-            [before, CALL, after],
-            &[
-                (&VERSION, Type::INT8),
-                (&earliest, Type::INT8),
-                (&latest, Type::INT8),
-                (&millis(self.timing.patience).to_string(), Type::TEXT),
-                (&request.synced, Type::BOOL),
-                (&locks, Type::INT8_ARRAY),
-                (&are_exclusive, Type::BOOL_ARRAY),
-                (&reads.0, Type::TEXT_ARRAY),
-                (&reads.1, Type::TEXT_ARRAY),
-                (&reads.2, Type::TEXT_ARRAY),
-                (&expected, Type::BYTEA_ARRAY),
-                (&writes.0, Type::TEXT_ARRAY),
-                (&writes.1, Type::TEXT_ARRAY),
-                (&writes.2, Type::TEXT_ARRAY),
-                (&values, Type::BYTEA_ARRAY),
-                (&now, Type::INT8),
-                (&Vec::from_iter(receipts.iter().map(|row| row.run)), Type::INT8_ARRAY),
-                (&Vec::from_iter(receipts.iter().map(|row| &row.headers)), Type::BYTEA_ARRAY),
-                (&Vec::from_iter(receipts.iter().map(|row| &row.bodies)), Type::BYTEA_ARRAY),
-                (&Vec::from_iter(receipts.iter().map(|row| &row.body_hashes)), Type::BYTEA_ARRAY),
-                (&Vec::from_iter(receipts.iter().map(|row| &row.arguments_of)), Type::TEXT_ARRAY),
-                (&plan.topics, Type::TEXT_ARRAY),
-                (&renews.then_some(&self.owner), Type::TEXT),
-                (&lease, Type::INT8),
-            ],
+        let has_room = !self.is_in_transaction && self.reads_committed;
+        let rider =
+            (has_room && self.sealing.may_ride_along()).then(|| self.sealing.next_statement());
+        self.link.call_with(
+            [before, after],
+            (
+                CALL,
+                vec![
+                    (&VERSION, Type::INT8),
+                    (&earliest, Type::INT8),
+                    (&latest, Type::INT8),
+                    (&millis(self.timing.patience).to_string(), Type::TEXT),
+                    (&request.synced, Type::BOOL),
+                    (&locks, Type::INT8_ARRAY),
+                    (&are_exclusive, Type::BOOL_ARRAY),
+                    (&reads.0, Type::TEXT_ARRAY),
+                    (&reads.1, Type::TEXT_ARRAY),
+                    (&reads.2, Type::TEXT_ARRAY),
+                    (&expected, Type::BYTEA_ARRAY),
+                    (&writes.0, Type::TEXT_ARRAY),
+                    (&writes.1, Type::TEXT_ARRAY),
+                    (&writes.2, Type::TEXT_ARRAY),
+                    (&values, Type::BYTEA_ARRAY),
+                    (&now, Type::INT8),
+                    (&Vec::from_iter(receipts.iter().map(|row| row.run)), Type::INT8_ARRAY),
+                    (&Vec::from_iter(receipts.iter().map(|row| &row.headers)), Type::BYTEA_ARRAY),
+                    (&Vec::from_iter(receipts.iter().map(|row| &row.bodies)), Type::BYTEA_ARRAY),
+                    (
+                        &Vec::from_iter(receipts.iter().map(|row| &row.body_hashes)),
+                        Type::BYTEA_ARRAY,
+                    ),
+                    (
+                        &Vec::from_iter(receipts.iter().map(|row| &row.arguments_of)),
+                        Type::TEXT_ARRAY,
+                    ),
+                    (&plan.topics, Type::TEXT_ARRAY),
+                    (&renews.then_some(&self.owner), Type::TEXT),
+                    (&lease, Type::INT8),
+                ],
+            ),
+            rider,
         )
     }
 

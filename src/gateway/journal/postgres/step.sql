@@ -64,14 +64,18 @@ BEGIN
     RETURN true;
 END $$;
 
--- Keeps a process alive for this many more milliseconds. Its first lease also clears out the dead.
+-- Keeps a process alive for this many more milliseconds, or with 0 ends it. A dead process is remembered
+-- for as long as it has orphans.
 CREATE FUNCTION renew(process text, lease bigint) RETURNS boolean LANGUAGE plpgsql
 SET search_path = agent_boundary, pg_temp AS $$
 BEGIN
     UPDATE owners SET alive_until = clock() + lease WHERE name = process;
-    IF NOT FOUND THEN
-        INSERT INTO owners VALUES (process, clock() + lease);
-        DELETE FROM owners WHERE name IN (SELECT name FROM owners WHERE alive_until < clock() FOR UPDATE SKIP LOCKED);
+    IF NOT FOUND OR lease = 0 THEN
+        INSERT INTO owners VALUES (process, clock() + lease) ON CONFLICT DO NOTHING;
+        DELETE FROM owners WHERE name IN (
+            SELECT name FROM owners
+            WHERE alive_until <= clock() AND (SELECT action FROM lists WHERE list = 'c' || name LIMIT 1) IS NULL
+            FOR UPDATE SKIP LOCKED);
     END IF;
     RETURN true;
 END $$;
@@ -127,9 +131,10 @@ BEGIN
                     SELECT convert_to(state || chr(10), 'UTF8') || coalesce(packed, convert_to(record, 'UTF8'))
                     FROM actions WHERE id = one)
                 WHEN 'Pauses' THEN (SELECT string_agg(entry(whose, actor), '' ORDER BY whose, actor) FROM pauses)
+                -- This starts from the dead, so that it never wades through the rows that living processes removed.
                 WHEN 'Orphans' THEN (
                     SELECT string_agg(entry(action, ''), '' ORDER BY action) FROM lists
-                    WHERE list = one AND (SELECT alive_until > moment FROM owners WHERE name = owner) IS NOT TRUE)
+                    WHERE list = ANY (ARRAY (SELECT 'c' || name FROM owners WHERE alive_until <= moment)))
                 ELSE rare_answer(kind, one, two, moment) END AS bytes
             FROM unnest(read_kinds, read_ones, read_twos, expected) WITH ORDINALITY AS r (kind, one, two, hash, n)
             OFFSET 0) answers
@@ -148,8 +153,7 @@ BEGIN
     END IF;
     WITH writes (kind, one, two, bytes) AS (SELECT * FROM unnest(write_kinds, write_ones, write_twos, write_values)),
     entered AS (
-        INSERT INTO lists SELECT one, two, convert_from(bytes, 'UTF8') FROM writes WHERE kind = 'Member' AND bytes IS NOT NULL
-        ON CONFLICT (list, action) DO UPDATE SET owner = excluded.owner),
+        INSERT INTO lists SELECT one, two FROM writes WHERE kind = 'Member' AND bytes IS NOT NULL ON CONFLICT DO NOTHING),
     gone AS (
         DELETE FROM lists WHERE ctid = ANY (ARRAY (
             SELECT (SELECT ctid FROM lists WHERE list = one AND action = two) FROM writes WHERE kind = 'Member' AND bytes IS NULL)))

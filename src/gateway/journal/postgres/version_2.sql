@@ -16,8 +16,6 @@ FOR EACH ROW WHEN (OLD.holder LIKE 'labels of %') EXECUTE FUNCTION keep_labels()
 ALTER TABLE actions ALTER family DROP NOT NULL, ALTER digest DROP NOT NULL,
     ALTER is_open DROP NOT NULL, ALTER record DROP NOT NULL;
 
-CREATE INDEX sealed_by_run ON sealed_receipts (run, seq);
-
 -- A step adds its receipts here, so that it need not wait for the end of the chain. `step` is drawn under
 -- the step's locks. So of two steps that depend on each other, the earlier has the lower number.
 CREATE SEQUENCE steps;

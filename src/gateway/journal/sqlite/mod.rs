@@ -170,13 +170,10 @@ impl Sqlite {
         let found = self.stored_version()?;
         if found != Some(VERSION) {
             self.run_script(if found.is_none() { FIRST_SCHEMA } else { "" })?;
-            // SQLite adds each row's `seq` to an index by itself.
-            self.run_script(&format!(
-                "{SECOND_SCHEMA} CREATE INDEX sealed_by_run ON sealed_receipts (run)"
-            ))?;
-            for [list, id, owner] in upgrade::members(self)? {
+            self.run_script(SECOND_SCHEMA)?;
+            for [list, id] in upgrade::members(self)? {
                 let member = Kind::Member.under(&list, &id);
-                self.retry_while_busy(|c| rows::write(c, &member, Some(owner.as_bytes())))?;
+                self.retry_while_busy(|c| rows::write(c, &member, Some(b"")))?;
             }
             self.run_script(&format!(
                 "{DROP_OLD_INDEXES} PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {VERSION}"
@@ -291,7 +288,7 @@ impl Sqlite {
         self.owners.is_alive(owner).map_err(|error| failure(&self.path, error))
     }
 
-    /// Those members of the list of committing actions whose process is gone.
+    /// Those of the committing actions whose process is gone.
     fn orphans_among(&self, members: Group) -> Result<Group, Error> {
         let (mut orphans, mut are_alive) = (Group::new(), HashMap::new());
         for (id, owner) in members {

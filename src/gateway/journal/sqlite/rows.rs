@@ -13,7 +13,7 @@ pub(super) enum Found {
     Group(Group),
 }
 
-/// For `Orphans`, this gives the whole list with each member's process.
+/// For `Orphans`, this gives every committing action with its process.
 pub(super) fn read(db: &Connection, Address { kind, first, second }: &Address) -> Result<Found> {
     let sql = match kind {
         Kind::Run => "SELECT record FROM runs WHERE name = ?1",
@@ -27,7 +27,10 @@ pub(super) fn read(db: &Connection, Address { kind, first, second }: &Address) -
         Kind::Marks => "SELECT name, value FROM marks WHERE holder = ?1",
         Kind::Grants => "SELECT id, record FROM grants",
         Kind::Pauses => "SELECT whose, actor FROM pauses",
-        Kind::List | Kind::Orphans => "SELECT action, owner FROM lists WHERE list = ?1",
+        Kind::List => "SELECT action, '' FROM lists WHERE list = ?1",
+        Kind::Orphans => {
+            "SELECT action, substr(list, 2) FROM lists WHERE list >= 'c' AND list < 'd'"
+        }
         Kind::RunsBelow => "SELECT name, '' FROM runs WHERE name >= ?1 || '/' AND name < ?1 || '0'",
         _ => return Err(rusqlite::Error::InvalidQuery),
     };
@@ -73,7 +76,7 @@ pub(super) fn write(db: &Connection, address: &Address, value: Option<&[u8]>) ->
         (Kind::Grant, None) => &["DELETE FROM grants WHERE id = ?2"],
         (Kind::Pause, Some(_)) => &["INSERT INTO pauses (whose, actor) VALUES (?2, ?3)"],
         (Kind::Pause, None) => &["DELETE FROM pauses WHERE whose = ?2"],
-        (Kind::Member, Some(_)) => &["INSERT OR REPLACE INTO lists VALUES (?1, ?2, ?3)"],
+        (Kind::Member, Some(_)) => &["INSERT OR IGNORE INTO lists VALUES (?1, ?2)"],
         (Kind::Member, None) => &["DELETE FROM lists WHERE list = ?1 AND action = ?2"],
         (Kind::ErasedBodies, Some(hashes)) => {
             third = ValueRef::Blob(hashes);

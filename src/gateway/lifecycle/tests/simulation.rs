@@ -489,7 +489,7 @@ fn planted_bugs_are_caught() {
     }
     let bugs: [(Bug, &str); 5] = [
         (|memory| turn(memory, State::Unknown, State::Ready), "twice"),
-        (|memory| memory.marks.retain(|(holder, _), _| holder != "business keys"), "twice"),
+        (|memory| memory.actions.values_mut().for_each(|action| action.key.clear()), "twice"),
         (|memory| memory.runs.values_mut().for_each(|run| run.cancelled = false), "cancelled run"),
         (|memory| turn(memory, State::Rejected, State::Ready), "reported stopped"),
         (|memory| memory.approvals.clear(), "never came"),

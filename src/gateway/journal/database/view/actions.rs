@@ -60,8 +60,7 @@ impl View<'_> {
             self.draft.write(Kind::Member.under(&list.name(tenant), id), None)?;
         }
         for list in after.iter().filter(|list| !before.contains(list)) {
-            let owner = new.map_or("", |action| list.owner_of(action));
-            self.draft.write(Kind::Member.under(&list.name(tenant), id), Some(owner.into()))?;
+            self.draft.write(Kind::Member.under(&list.name(tenant), id), Some(Vec::new()))?;
         }
         Ok(())
     }

@@ -197,12 +197,7 @@ impl Transaction for View<'_> {
     }
 
     fn orphans(&mut self) -> Result<Vec<String>, Error> {
-        Ok(self
-            .draft
-            .group(Kind::Orphans.at(&List::Committing.name("")))?
-            .keys()
-            .cloned()
-            .collect())
+        Ok(self.draft.group(Kind::Orphans.at(""))?.keys().cloned().collect())
     }
 
     fn payload(&mut self, action: &str, part: Part) -> Result<Option<String>, Error> {

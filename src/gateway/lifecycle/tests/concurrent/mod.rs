@@ -258,7 +258,8 @@ fn each_lock_that_is_removed_is_missed() {
     let cases: [([Program; 3], Removed, &str); 6] = [
         (
             [Process::refund_one_order; 3],
-            |lock| matches!(lock, Lock::Mark(holder, _) if holder == "business keys"),
+            // A key's first action has a hash of the key as its id, so this is the key's lock.
+            |lock| matches!(lock, Lock::Action(_)),
             "an effect happened twice",
         ),
         (
