@@ -113,6 +113,9 @@ impl Gateway {
             // The file would block the next try. But it must stay if the journal may have come to rely on it.
             if !error.in_doubt || self.first_head().wait().is_ok_and(|first| first == start) {
                 discard()?;
+                let message =
+                    format!("{}; nothing was archived, and the file was removed", error.message);
+                return Err(Error { message, ..error });
             }
             return Err(error);
         }

@@ -59,10 +59,13 @@ impl News {
     /// If this changes, every waiter is woken, because news may have been missed.
     #[cfg_attr(not(any(feature = "postgres", all(feature = "sqlite", unix))), allow(dead_code))]
     pub(super) fn set_hears_others(&self, hears_others: bool) {
+        // Under the lock, so that a waiter who subscribes after seeing the change is not woken by it.
+        let waiters = lock(&self.waiters);
         if self.hears_others.swap(hears_others, SeqCst) == hears_others {
             return;
         }
-        let bells: Vec<_> = lock(&self.waiters).values().flatten().cloned().collect();
+        let bells: Vec<_> = waiters.values().flatten().cloned().collect();
+        drop(waiters);
         bells.iter().for_each(|bell| bell.ring());
     }
 

@@ -227,3 +227,17 @@ fn archives_and_the_journal_make_one_chain_and_nothing_runs_again(site: &Site) {
     site.sql(&format!("UPDATE marks SET value = '{claimed}' WHERE holder = 'archived'; DELETE FROM sealed_receipts WHERE seq <= {}", claimed.receipts()));
     assert_eq!(gateway.verify(None).wait().unwrap_err().kind(), ErrorKind::Damaged);
 }
+
+#[test]
+fn an_archive_that_the_journal_cannot_record_leaves_no_file_in_the_way() {
+    let (site, folder) = (Site::sqlite(), tempfile::tempdir().unwrap());
+    let (gateway, file) = (site.gateway(), folder.path().join("archive"));
+    done(site.run("r").run(small("a"), site.tool()));
+    site.sql(
+        "CREATE TRIGGER full BEFORE INSERT ON marks BEGIN SELECT RAISE(FAIL, 'disk is full'); END",
+    );
+    let error = gateway.archive(Duration::ZERO, &file, "boss").unwrap_err().to_string();
+    assert!(error.contains("disk is full; nothing was archived") && !file.exists(), "{error}");
+    site.sql("DROP TRIGGER full");
+    assert_eq!(gateway.archive(Duration::ZERO, &file, "boss").unwrap().unwrap().receipts(), 4);
+}

@@ -2,5 +2,6 @@
 
 mod concurrent;
 mod edges;
+mod news;
 mod race;
 mod simulation;
