@@ -163,6 +163,10 @@ fn the_owners_page_acts_on_the_right_tenant_and_a_tenants_page_reaches_no_other(
     assert_eq!((&tally["paused_by"], &tally["paused_tenants"]), (&Value::Null, &json!(["acme"])));
     assert!(!hook("acme", "ls").is_silent_pass() && hook("globex", "ls").is_silent_pass());
     assert_eq!(post(&acmes, json!({"verb": "unpause"})), 200);
+    assert_eq!(post(&owners, json!({"verb": "pause"})), 200);
+    let tally = get(&acmes, "state").1["tally"].take();
+    assert!(tally["paused_by"].is_null() && tally["all_paused_by"].is_string(), "{tally}");
+    assert_eq!(post(&owners, json!({"verb": "unpause"})), 200);
     assert_eq!(post(&owners, cancel), 200);
     assert!(hook("acme", "ls").is_silent_pass() && !hook("globex", "ls").is_silent_pass());
 }

@@ -1,5 +1,7 @@
 //! The person's side of the gateway, from any process that can reach the journal.
 
+use std::collections::BTreeMap;
+
 use serde_json::Value;
 
 use super::{Entry, Gateway};
@@ -115,6 +117,12 @@ impl Gateway {
     /// Ends a pause. A tenant's pause and the owner's are separate, and neither ends the other.
     pub fn unpause(&self, person: impl Into<Signed>) -> Reply<()> {
         self.answer(person, |lifecycle, person| lifecycle.pause(false, person).map(Ok))
+    }
+
+    /// Who began each pause that this gateway sees, by its tenant. `None` is the pause that holds them all.
+    #[doc(hidden)]
+    pub fn pauses(&self) -> Reply<BTreeMap<Option<String>, String>> {
+        self.step(Durability::Unsynced, |lifecycle| lifecycle.pauses())
     }
 
     /// Runs a step in a person's name. It is synced, so that an answer is never lost once it is confirmed.

@@ -7,7 +7,8 @@ use crate::gateway::api::Reply;
 use crate::gateway::journal::Durability;
 
 impl Gateway {
-    /// Calls `summarize` on each entry that [`inbox`](Self::inbox) lists, and keeps only what it returns.
+    /// Calls `summarize` on each entry that [`inbox`](Self::inbox) lists, in that order, and keeps only
+    /// what it returns.
     #[doc(hidden)]
     pub fn map_inbox<T: Send + 'static>(
         &self,
@@ -33,12 +34,12 @@ impl Gateway {
                 for update in Vec::from_iter(updates) {
                     page.waiting.extend(update.await?);
                 }
+                page.waiting.sort_by_key(|snapshot| snapshot.action.age_order());
                 for snapshot in page.waiting {
-                    summaries.push((snapshot.action.age_order(), summarize(Entry::new(snapshot)?)));
+                    summaries.push(summarize(Entry::new(snapshot)?));
                 }
             }
-            summaries.sort_by_key(|(order, _)| *order);
-            Ok(summaries.into_iter().map(|(_, summary)| summary).collect())
+            Ok(summaries)
         })
     }
 }

@@ -26,7 +26,7 @@ pub(crate) enum List<'a> {
     Pending { scope: &'a str, tool: &'a str },
     /// Those that had to ask, and may start now.
     Answered,
-    /// Those that are pending or unknown.
+    /// Those that are pending or unknown, the oldest first. See [`entry_of`](Self::entry_of).
     Waiting,
     /// The same for all tenants together.
     WaitingAnywhere,
@@ -55,6 +55,18 @@ impl<'a> List<'a> {
             (Self::CommittingIn(owner), *state == State::Committing),
         ];
         lists.into_iter().filter(|(_, is_in)| *is_in && action.is_open()).map(|(list, _)| list)
+    }
+
+    /// How the action stands in this list, which is sorted by that text. Mostly it is just the id. In a list of
+    /// waiting actions the id comes last, after the action's age and a space, so that the inbox pages in order.
+    pub fn entry_of(self, action: &ActionRecord) -> String {
+        let (id, (submitted, serial)) = (&action.id, action.age_order());
+        match self {
+            Self::Waiting | Self::WaitingAnywhere => {
+                format!("{submitted:012x}{:08x} {id}", serial.unwrap_or(0))
+            }
+            _ => id.clone(),
+        }
     }
 
     /// Whether this list of `tenant` has the action.

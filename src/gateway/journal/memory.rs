@@ -131,7 +131,7 @@ impl Transaction for Memory {
 
     fn listed(&mut self, list: List) -> Result<Vec<String>, Error> {
         let actions = self.actions.values().filter(|action| list.includes(&self.tenant, action));
-        Ok(actions.map(|action| action.id.clone()).collect())
+        Ok(actions.map(|action| list.entry_of(action)).collect())
     }
 
     fn orphans(&mut self) -> Result<Vec<String>, Error> {

@@ -22,6 +22,11 @@ pub(crate) fn pause_key(tenant: Option<&str>) -> String {
     tenant.map_or(String::new(), |tenant| format!("tenant {tenant}"))
 }
 
+/// The tenant from which [`pause_key`] made this key.
+pub(crate) fn paused_tenant(key: &str) -> Option<&str> {
+    key.strip_prefix("tenant ")
+}
+
 #[test]
 fn no_name_leads_into_another_tenant() {
     let theirs = qualified("acme", "ticket-7");

@@ -64,7 +64,7 @@ pub(crate) trait Transaction {
     /// Removes an action's record, its payloads and its approval.
     fn drop_action(&mut self, id: &str) -> Result<(), Error>;
 
-    /// The ids of the actions in a list.
+    /// The [entries](List::entry_of) of a list, which are mostly ids.
     fn listed(&mut self, list: List) -> Result<Vec<String>, Error>;
     /// The first of those that sorts after `after`.
     fn next_listed(&mut self, list: List, after: &str) -> Result<Option<String>, Error> {

@@ -20,10 +20,17 @@ pub(crate) struct InboxPage {
 }
 
 impl Lifecycle<'_> {
-    /// The ids of all actions that need a person, and of some that do not.
+    /// The ids of all actions that need a person, and of some that do not, the oldest first.
     pub(crate) fn may_need_a_person(&mut self) -> Result<Vec<String>, Error> {
         let list = if self.is_owner { List::WaitingAnywhere } else { List::Waiting };
-        Ok([self.tx.listed(list)?, self.tx.orphans()?, KEYED_ERRORS.keys(self.tx)?].concat())
+        let mut entries = self.tx.listed(list)?;
+        let unlisted = [self.tx.orphans()?, KEYED_ERRORS.keys(self.tx)?].concat();
+        self.tx.expect_actions(&unlisted);
+        for id in unlisted {
+            entries.extend(self.reach(&id)?.map(|action| list.entry_of(&action)));
+        }
+        entries.sort();
+        Ok(entries.iter().filter_map(|entry| entry.rsplit(' ').next()).map(Into::into).collect())
     }
 
     /// Looks at the first of these actions. It writes nothing, so a listing never takes a write lock.

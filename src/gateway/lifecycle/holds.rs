@@ -1,10 +1,12 @@
 //! What makes an action wait although it needs no approval itself: a pending parent, a pause, or a
 //! pending sibling under the barrier.
 
+use std::collections::BTreeMap;
+
 use super::machine::{Details, Lifecycle};
 use crate::gateway::api::{Barrier, Cause, Error, Signed, State, Stopped};
 use crate::gateway::journal::news::PAUSES;
-use crate::gateway::journal::tenants::pause_key;
+use crate::gateway::journal::tenants::{pause_key, paused_tenant};
 use crate::gateway::journal::{ActionRecord, List, RunRecord};
 
 /// The words around the id in the reason for a hold behind a pending action.
@@ -25,6 +27,16 @@ impl Lifecycle<'_> {
         self.tx.put_pause(&key, paused.then_some(&by.person.name))?;
         self.tx.wake(PAUSES);
         self.run_receipt(if paused { "paused" } else { "unpaused" }, "", Details::signed(by))
+    }
+
+    /// Who began each pause that this step may know of, by its tenant. `None` is the owner's pause.
+    pub(crate) fn pauses(&mut self) -> Result<BTreeMap<Option<String>, String>, Error> {
+        let all = self
+            .tx
+            .pauses()?
+            .into_iter()
+            .map(|(key, by)| (paused_tenant(&key).map(String::from), by));
+        Ok(all.filter(|(tenant, _)| tenant.as_ref().is_none_or(|it| self.turn_to(it))).collect())
     }
 
     /// Records that the caller of a pending or held action has stopped waiting for it.

@@ -65,7 +65,7 @@ async fn state(State(page): State<Arc<Page>>) -> Reply {
     let mut tally = page.tally.lock().await;
     tally.catch_up(&page.gateway).await?;
     Ok(Json(json!({
-        "waiting": waiting, "grants": grants, "tally": tally.as_json(page.global.tenant_name()), "observing": observing,
+        "waiting": waiting, "grants": grants, "tally": tally.as_json(page.global.tenant.clone()), "observing": observing,
         "person": visible(&page.person.name), "journal": visible(&page.global.journal_name()?),
         "for_tenant": tenants::suffix(page.global.tenant_name()),
     })))

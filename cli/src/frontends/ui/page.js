@@ -308,13 +308,13 @@ function show(name, id = selectedIds[name]) {
 async function draw() {
   const { items, row, detail, empty } = views[view];
   const item = items().find(({ id }) => id === selectedIds[view]) ?? items()[0];
-  const { paused_by, paused_tenants, is_behind } = state.tally;
+  const { paused_by, all_paused_by, paused_tenants, is_behind } = state.tally;
   selectedIds[view] = item?.id;
   document.title = state.waiting.length ? `(${state.waiting.length}) harness` : "harness";
   byId("who").textContent = `Answering as ${state.person}${state.for_tenant}`;
   byId("journal").textContent = is_behind ? "Reading the journal…" : state.journal;
   byId("pause").textContent = paused_by ? "Unpause" : "Pause all writes";
-  const pauses = [paused_by && `${paused_by} has paused all writes${state.for_tenant}.`, paused_tenants.length && `Paused tenants: ${paused_tenants.join(", ")}.`].filter(Boolean);
+  const pauses = [paused_by && `${paused_by} has paused all writes${state.for_tenant}.`, all_paused_by && `${all_paused_by} has paused the writes of every tenant.`, paused_tenants.length && `Paused tenants: ${paused_tenants.join(", ")}.`].filter(Boolean);
   byId("banner").textContent = pauses.join(" ");
   byId("banner").hidden = !pauses.length;
   if (changed("observing", state.observing)) {

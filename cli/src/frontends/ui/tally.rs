@@ -26,8 +26,8 @@ pub(super) struct Tally {
     seq: u64,
     /// Whether the journal may have receipts that are not counted yet.
     is_behind: bool,
-    /// Who has paused each tenant. The pause of the whole journal is under the empty name.
-    paused_by: BTreeMap<String, String>,
+    /// Who began each pause, by its tenant. `None` is the pause that holds them all.
+    paused_by: BTreeMap<Option<String>, String>,
     /// The counts by tenant and run.
     runs: HashMap<(String, String), RunCounts>,
     rules: HashMap<String, Denials>,
@@ -56,6 +56,7 @@ struct Denials {
 impl Tally {
     pub(super) async fn catch_up(&mut self, gateway: &Gateway) -> Result<(), Error> {
         let started = Instant::now();
+        self.paused_by = gateway.pauses().await?;
         loop {
             let page = gateway.receipts(None, self.seq).await?;
             self.is_behind = !page.is_empty();
@@ -69,16 +70,10 @@ impl Tally {
     }
 
     fn count(&mut self, receipt: Receipt) {
-        let Receipt { seq, at, event, run, tenant, tool, actor, rule, observed, reason, .. } =
-            receipt;
+        let Receipt { seq, at, event, run, tenant, tool, rule, observed, reason, .. } = receipt;
         self.seq = seq;
         // A receipt without a run is about a whole tenant or the whole journal, such as a pause or its end.
         if run.is_empty() {
-            match (event.as_str(), actor) {
-                ("paused", Some(actor)) => _ = self.paused_by.insert(tenant, visible(&actor)),
-                ("unpaused", _) => _ = self.paused_by.remove(&tenant),
-                _ => {}
-            }
             return;
         }
         if let Some(rule) = rule.filter(|_| event == "denied" || observed.is_some()) {
@@ -100,17 +95,19 @@ impl Tally {
         counts.cancelled |= event == "run_cancelled";
     }
 
-    /// `own` is the tenant whose pause the page's button ends.
-    pub(super) fn as_json(&self, own: &str) -> Value {
+    /// `own` is the tenant whose pause the page's button ends. It is `None` on the owner's page.
+    pub(super) fn as_json(&self, own: Option<String>) -> Value {
         let mut runs: Vec<_> = self.runs.iter().collect();
         runs.sort_by_key(|(_, counts)| Reverse(counts.seq));
         let run = |((tenant, id), counts): (&(String, String), _)| {
             let json = json!({"id": id, "name": run_title(tenant, id), "counts": counts});
             tenants::with_key(json, tenant)
         };
-        let others = self.paused_by.keys().filter(|tenant| *tenant != own);
+        let others = self.paused_by.keys().filter(|tenant| **tenant != own).flatten();
+        let paused_by = |tenant| self.paused_by.get(tenant).map(|person| visible(person));
         json!({
-            "is_behind": self.is_behind, "paused_by": self.paused_by.get(own),
+            "is_behind": self.is_behind, "paused_by": paused_by(&own),
+            "all_paused_by": own.as_ref().and(paused_by(&None)),
             "paused_tenants": others.map(|tenant| visible(tenant)).collect::<Value>(),
             "runs": runs.into_iter().take(MAX_RUNS).map(run).collect::<Value>(),
             "rules": busiest_first(&self.rules), "observed": busiest_first(&self.observed),

@@ -26,9 +26,11 @@ fn a_record_from_a_later_release_is_refused_and_not_trimmed(store: Store) {
     for addition in [r#""later_guard":1"#, r#""guard_data":{"later_guard":"1"}"#] {
         let shop = Shop::open(store);
         let id = shop.waiting_id("pending");
+        shop.sql(&format!("CREATE TABLE released AS SELECT record FROM actions WHERE id = '{id}'"));
         shop.as_boss(&["approve", &id]);
         shop.sql(&format!(
-            "UPDATE actions SET record = '{{{addition},' || substr(record, 2) WHERE id = '{id}'"
+            "UPDATE actions SET packed = NULL, record = '{{{addition},' || (SELECT substr(record, 2) FROM released)
+             WHERE id = '{id}'"
         ));
         let stored = || shop.sql(&format!("SELECT record FROM actions WHERE id = '{id}'"));
         let before = stored();

@@ -41,7 +41,7 @@ pub(crate) enum Kind {
     Grant,
     /// By nothing and its key.
     Pause,
-    /// An action's place in a list, by the list's name and the action's id. The value is empty.
+    /// An action's place in a list, by the list's name and the action's entry. The value is empty.
     Member,
 
     // What is only read.

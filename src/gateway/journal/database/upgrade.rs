@@ -4,7 +4,7 @@ use super::store::{Connection, columns};
 use crate::gateway::api::Error;
 use crate::gateway::journal::{ActionRecord, List};
 
-/// A row of the table `lists`: the list's name, and the action's id.
+/// A row of the table `lists`: the list's name, and the action's entry.
 pub(in crate::gateway::journal) type Member = [String; 2];
 
 /// The rows that the open actions of a version 1 journal need. Finished actions are not even read.
@@ -16,7 +16,7 @@ pub(in crate::gateway::journal) fn members(db: &mut dyn Connection) -> Result<Ve
         let [state, record] = columns(row)?.map(|cell| cell.text().map(Option::unwrap_or_default));
         let state = serde_json::from_value(state?.into()).map_err(Error::damaged)?;
         let action = ActionRecord::decode(state, &record?)?;
-        let member = |list: List| [list.name(""), action.id.clone()];
+        let member = |list: List| [list.name(""), list.entry_of(&action)];
         members.extend(List::all_of(&action).map(member));
     }
     members.sort_unstable();

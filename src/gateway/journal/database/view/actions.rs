@@ -55,12 +55,14 @@ impl View<'_> {
 
         let lists = |action| Vec::from_iter(Option::into_iter(action).flat_map(List::all_of));
         let (before, after) = (lists(old.as_ref()), lists(new));
-        let tenant = new.or(old.as_ref()).map_or("", |action| &action.tenant);
+        let Some(action) = new.or(old.as_ref()) else { return Ok(()) };
+        let member =
+            |list: &List| Kind::Member.under(&list.name(&action.tenant), &list.entry_of(action));
         for list in before.iter().filter(|list| !after.contains(list)) {
-            self.draft.write(Kind::Member.under(&list.name(tenant), id), None)?;
+            self.draft.write(member(list), None)?;
         }
         for list in after.iter().filter(|list| !before.contains(list)) {
-            self.draft.write(Kind::Member.under(&list.name(tenant), id), Some(Vec::new()))?;
+            self.draft.write(member(list), Some(Vec::new()))?;
         }
         Ok(())
     }
