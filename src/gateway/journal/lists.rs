@@ -128,3 +128,9 @@ impl List<'_> {
         )
     }
 }
+
+#[test]
+fn the_stored_names_never_change() {
+    assert_eq!(List::Waiting.name("acme"), "nd8e8c5b747ce9ebf");
+    assert_eq!(List::EqualIn { family: "run", digest: "v1:0" }.name(""), "w89263075d5334ea4");
+}

@@ -51,3 +51,12 @@ fn row_of(kind: KeyKind, key: &str) -> Slot<Text> {
 fn first_id(kind: KeyKind, key: &str) -> String {
     digest::short(format!("{} {key}", if kind == KeyKind::Business { "business" } else { "turn" }))
 }
+
+/// If these changed, a stored key would no longer be found, and its effect would happen again.
+#[test]
+fn the_ids_of_keys_never_change() {
+    assert_eq!(
+        [KeyKind::Business, KeyKind::Turn].map(|kind| first_id(kind, "7")),
+        ["d030c2bdbb7ad056", "4b034c0019963694"]
+    );
+}
