@@ -195,6 +195,8 @@ class Boundary:
         self._cwd = None if cwd is None else os.path.abspath(cwd)
         # The names of the functions that `guard` has decorated.
         self._decorated: set[str] = set()
+        # Whether this boundary is not confined to one tenant, and a run has named one.
+        self._serves_tenants = False
         # Calls outside any `with run:` share this default run. They are unrelated to each other,
         # so a pending one must not hold the rest.
         name = f"python:{time.strftime('%Y-%m-%dT%H:%M:%SZ', time.gmtime())}:{os.urandom(4).hex()}"
@@ -235,6 +237,8 @@ class Boundary:
         folder = self._cwd if cwd is None else os.path.abspath(cwd)
         spec = {"name": name, "principal": who, "scope": scope, "barrier": barrier}
         spec["tenant"] = self._tenant_of_name(tenant)
+        if tenant and self._tenant is None:
+            self._serves_tenants = True
         return Run(self, {**spec, "read_only": read_only, "children": []}, folder)
 
     def guard(
@@ -262,7 +266,7 @@ class Boundary:
                     bound = signature.join(restore_types(named, action.args), omitted)
                     return function(*bound.args, **bound.kwargs)
 
-                run = self._current_run()
+                run = self._run_of_call()
                 # Outside a run, equal calls come from unrelated work, so they are not a loop.
                 call = Call(tool_name, named, tool or Tool(), may_repeat=not run)
                 client = (run or self._default)._client(waiter_type)
@@ -369,6 +373,20 @@ class Boundary:
     def _current_run(self) -> Run | None:
         """Returns the innermost run of this boundary whose `with` block we are in."""
         return next((run for run in reversed(_entered.get()) if run._boundary is self), None)
+
+    def _run_of_call(self) -> Run | None:
+        """Returns the entered run, if any. Raises if a call outside a run may be some tenant's.
+
+        A thread does not inherit its starter's run. Its calls would fall to the tenant with the
+        empty name, where one customer's call could get another's result.
+        """
+        run = self._current_run()
+        if not run and self._serves_tenants:
+            raise BoundaryError(
+                "this boundary serves tenants, so each call needs a run: enter "
+                "`boundary.run(NAME, tenant=…)`, and enter it again in a thread that you start"
+            )
+        return run
 
     def _tenant_of_name(self, tenant: str | None) -> str:
         """Returns the tenant in which a run's name is meant.

@@ -76,7 +76,7 @@ class Wrapper:
 
     def _run(self, conversation: object = None) -> Run:
         """Returns the entered run, or else the run named after `conversation`."""
-        run = self._boundary._current_run()
+        run = self._boundary._run_of_call()
         if not run and not conversation:
             raise BoundaryError("name the run, as in `with boundary.run('ticket-7'):`")
         return run or self._boundary.run(str(conversation))

@@ -1,5 +1,7 @@
 """Two tenants with the same run names and business keys, on one journal."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from agent_boundary import Boundary, BoundaryError, Cancelled, Denied, Pending
@@ -47,6 +49,13 @@ def test_a_run_that_starts_inside_another_stays_in_its_tenant(boundary, tools, l
                 ship(7)
     assert ledger.lines() == ["ship 7", "ship 7"]
     assert {receipt.tenant for receipt in boundary.receipts()} == {"acme", "globex"}
+
+
+def test_a_thread_that_has_left_its_tenants_run_makes_no_call(boundary, tools, ledger):
+    ship, _ = tools
+    with boundary.run("r", tenant="acme"), ThreadPoolExecutor() as pool:
+        assert "serves tenants" in str(pool.submit(ship, 7).exception())
+    assert ledger.lines() == []
 
 
 def test_listings_and_answers_keep_to_the_named_tenant(boundary, tools, ledger):

@@ -56,9 +56,11 @@ impl Run {
         let (gateway, scope) = (self.gateway.clone(), self.record.scope.clone());
         Reply::new(async move {
             if gateway.settings.notifier.is_some() {
-                let missed = gateway
-                    .step(Durability::Unsynced, move |lifecycle| lifecycle.unannounced(&scope));
-                for action in missed.await? {
+                let missed = gateway.map_inbox(move |entry| {
+                    let action = entry.snapshot.action;
+                    (action.scope == scope && !action.announced).then_some(action.id)
+                });
+                for action in missed.await?.into_iter().flatten() {
                     gateway.notify(&action).await;
                 }
             }

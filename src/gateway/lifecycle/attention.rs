@@ -88,16 +88,6 @@ impl Lifecycle<'_> {
         Ok(Some(self.snapshot(action)?.masked()))
     }
 
-    /// The ids of the actions in a scope that may be owed a notification. A crash leaves such actions.
-    pub(crate) fn unannounced(&mut self, scope: &str) -> Result<Vec<String>, Error> {
-        let ids = self.may_need_a_person()?;
-        self.tx.expect_actions(&ids);
-        let actions = ids.iter().filter_map(|id| self.reach(id).transpose());
-        let mut actions = actions.collect::<Result<Vec<_>, _>>()?;
-        actions.retain(|action| action.scope == scope && !action.announced);
-        Ok(actions.into_iter().map(|action| action.id).collect())
-    }
-
     /// Records that a notification failed. After the last try the action is owed one again, so the next
     /// caller that sends its call starts another.
     pub(crate) fn notification_failed(

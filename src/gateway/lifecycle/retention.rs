@@ -224,7 +224,8 @@ impl Lifecycle<'_> {
         self.run_receipt(ARCHIVED, "", Details::by(&by.person.name, why)).map(Ok)
     }
 
-    /// Removes actions that are now in an archive. One whose run has become active again stays.
+    /// Removes actions that are now in an archive. One stays if its family is `active`, or has an open action.
+    /// A run that resumed after `active` was read, and is between two calls, is ended like an idle one.
     pub(crate) fn drop_actions(
         &mut self,
         ids: &[String],

@@ -62,6 +62,8 @@ fn an_agents_login_cannot_approve_by_any_route() {
     ] {
         assert!(psql(&agent, forbidden).unwrap_err().contains("permission denied"));
     }
+    let empty_seal = psql(&agent, "SELECT seal(0, '{1}', '{1}', '{1}', ARRAY[''::bytea])");
+    assert!(empty_seal.unwrap_err().contains("a hash of 32 bytes"));
     psql(&agent, "UPDATE actions SET state = 'ready'").unwrap();
     assert_eq!([0, 1].map(|n| kind(tickets[n].run(site.tool()))), [Pending; 2]);
 

@@ -212,6 +212,47 @@ fn on_postgres_a_stuck_write_holds_up_only_what_shares_its_run_key_or_budget() {
     assert_eq!(site.effects(), ["free", "stuck"]);
 }
 
+/// Makes each commit that inserts a row like this wait, as for a standby that is down, until the holder goes.
+fn stall_commits(site: &Site, table: &str, condition: &str) -> Holder {
+    site.sql(&format!(
+        "CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql SET lock_timeout = 0
+         AS 'BEGIN PERFORM pg_advisory_xact_lock_shared(1); RETURN NULL; END';
+         CREATE CONSTRAINT TRIGGER stall AFTER INSERT ON {table} INITIALLY DEFERRED
+         FOR EACH ROW WHEN ({condition}) EXECUTE FUNCTION stall()"
+    ));
+    Holder::on_postgres(site, "SELECT pg_advisory_xact_lock(1)")
+}
+
+#[test]
+#[ignore = "needs a server: run .ci/postgres"]
+fn on_postgres_a_claim_that_commits_after_its_caller_gave_up_is_given_back() {
+    let site = Site::postgres();
+    let gateway = impatient(&site);
+    let run = gateway.open("r", "agent").wait().unwrap();
+    let pay = || Request::new(small("a")).key("1");
+    let holder = stall_commits(&site, "actions", "true");
+    assert_eq!(kind(run.run(pay(), site.tool())), Unavailable);
+    // This step comes after the one that gives the claim up, so that one has had its turn.
+    drop(gateway.grants().wait());
+    drop(holder);
+    while site.count("SELECT count(*) FROM actions") == 0 {}
+    done(run.waiting(Duration::from_secs(10)).run(pay(), site.tool()));
+    assert_eq!(site.effects(), ["a"]);
+}
+
+#[test]
+#[ignore = "needs a server: run .ci/postgres"]
+fn on_postgres_an_archive_keeps_its_file_while_its_commit_may_still_land() {
+    let (site, folder) = (Site::postgres(), tempfile::tempdir().unwrap());
+    let file = folder.path().join("archive");
+    done(site.run("r").run(small("a"), site.tool()));
+    let holder = stall_commits(&site, "marks", "NEW.holder = 'archived'");
+    impatient(&site).archive(Duration::ZERO, &file, "boss").unwrap_err();
+    drop(holder);
+    while site.count("SELECT count(*) FROM marks WHERE holder = 'archived'") == 0 {}
+    assert_eq!(site.gateway().verify_with([file], None).unwrap().receipts(), 5);
+}
+
 #[test]
 #[ignore = "needs a server: run .ci/postgres"]
 fn on_postgres_a_budget_holds_whatever_the_default_isolation_level_and_behind_a_pooler() {

@@ -105,6 +105,11 @@ impl Locks {
     }
 }
 
+/// Whether this is a list that writers change without locking it.
+pub(super) fn is_unlocked_list(Address { kind, first, .. }: &Address) -> bool {
+    *kind == Kind::List && matches!(Exclusive::of_list_named(first), Exclusive::Nobody)
+}
+
 impl Lock {
     /// The number of its advisory lock. Two locks with one number would only wait for each other.
     pub fn number(&self) -> i64 {

@@ -8,7 +8,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use super::address::{Address, Answer};
-use super::locks::Locks;
+use super::locks::{Locks, is_unlocked_list};
 use super::store::{Answers, Connection, Parameter, Plan, Row, Store, Verdict};
 use crate::gateway::api::Error;
 
@@ -100,7 +100,9 @@ impl<S: Server> Optimistic<S> {
 
     fn write(&mut self, plan: &Plan) -> Result<Result<Verdict, Error>, Error> {
         let mut locks = Locks::of(plan);
-        if locks.are_too_many() && plan.is_divisible {
+        // No lock keeps a listing true, so a write that shared its transaction might never get through.
+        let has_a_listing = self.is_contended && plan.reads.keys().any(is_unlocked_list);
+        if plan.is_divisible && (locks.are_too_many() || has_a_listing) {
             return Ok(Ok(Verdict::Divide));
         }
         if self.is_contended && !self.held.as_ref().is_some_and(|held| held.cover(&locks)) {
@@ -206,6 +208,10 @@ impl<S: Server> Connection for Optimistic<S> {
     }
 
     fn administer(&mut self, role: &str, statements: &str) -> Result<(), Error> {
+        // This commits by itself, which would end an open transaction and its locks unnoticed.
+        if self.held.take().is_some() {
+            self.server.release();
+        }
         self.server.administer(role, statements)
     }
 }

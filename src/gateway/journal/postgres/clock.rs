@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use crate::gateway::api::millis;
 
+#[derive(Clone, Copy)]
 pub(super) struct Clock {
     /// The server's time in milliseconds since 1970, as it was reckoned at the instant.
     reckoned: u64,

@@ -18,6 +18,7 @@ use link::{Failure, Link};
 pub use logins::Login;
 use sealing::{ALONE_AFTER, Sealing};
 
+use super::database::locks::Locks;
 use super::database::optimistic::{Optimistic, Request, Response, Server};
 use super::database::store::{Connection, Parameter, Row};
 use super::database::unmigrated::Unmigrated;
@@ -69,6 +70,8 @@ struct Postgres {
     link: Link,
     timing: Timing,
     clock: Clock,
+    /// The clock as it was when the present attempt began, and so as its steps have read it.
+    clock_of_attempt: Clock,
     /// This process's name as an owner. It stays the same when the connection is made again, so that
     /// its claims survive a restart of the server.
     owner: String,
@@ -82,6 +85,10 @@ struct Postgres {
     /// Whether the login's default isolation level is the one that the locks need.
     reads_committed: bool,
     is_in_transaction: bool,
+    /// The locks that the latest request to take any has asked for.
+    last_locks: Locks,
+    /// When the reply to a commit was lost, until that commit is known to be over.
+    lost_reply: Option<Instant>,
 }
 
 impl Postgres {
@@ -90,6 +97,7 @@ impl Postgres {
             link: Link::new(url, timing.patience)?,
             timing,
             clock: Clock::new(),
+            clock_of_attempt: Clock::new(),
             owner: random()?,
             renewed: None,
             sealing: Sealing::default(),
@@ -97,6 +105,8 @@ impl Postgres {
             may_create: may_create && !timing.only_reads,
             reads_committed: true,
             is_in_transaction: false,
+            last_locks: Locks::default(),
+            lost_reply: None,
         })
     }
 
@@ -154,13 +164,20 @@ impl Postgres {
 
 impl Server for Postgres {
     fn begin(&mut self) -> Result<u64, Error> {
-        self.connect_if_needed().map(|()| self.clock.now())
+        self.connect_if_needed()?;
+        self.wait_out_lost_commit()?;
+        self.clock_of_attempt = self.clock;
+        Ok(self.clock.now())
     }
 
     fn exchange(&mut self, request: &Request) -> Result<Result<Response, Error>, Error> {
+        if !request.locks.0.is_empty() {
+            self.last_locks.clone_from(&request.locks);
+        }
         match self.step(request) {
             Ok(response) => response.map(Ok),
             Err(Failure { error, code: None }) => {
+                self.lost_reply = request.plan.map(|_| Instant::now());
                 Err(Error { in_doubt: request.plan.is_some(), ..error })
             }
             // The journal has gone missing, and connecting again says why.

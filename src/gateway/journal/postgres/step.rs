@@ -1,7 +1,8 @@
 //! Sends a request to the function in `step.sql`, and reads its response.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use sha2::{Digest, Sha256};
 use tokio_postgres::types::Type;
@@ -24,7 +25,7 @@ const CALL: &str = "SELECT * FROM agent_boundary.step($1, $2, $3, $4, $5, $6, $7
 impl Postgres {
     /// The outer error is that of the request, and the inner one says that the response cannot be used.
     pub(super) fn step(&mut self, request: &Request) -> Result<Result<Response, Error>, Failure> {
-        let (sent, reckoned) = (Instant::now(), self.clock.now());
+        let (sent, reckoned) = (Instant::now(), self.clock_of_attempt.now());
         let bounds = match request.scope {
             Scope::Close => 0..=i64::MAX as u64,
             _ => reckoned.saturating_sub(TOLERANCE.0)..=reckoned + TOLERANCE.1,
@@ -56,6 +57,19 @@ impl Postgres {
         // If this fails, the sealing stays due, and is tried again by itself.
         let _ = of_sealing.map(|reply| self.go_on_sealing(reply));
         Ok(response)
+    }
+
+    /// A commit whose reply was lost may still be under way on the old connection. A step that only reads takes
+    /// no lock and could overtake it. It would then miss, for example, a claim that it is meant to give up.
+    ///
+    /// So this waits until that commit is too late to start, and then for its locks, in case it has started.
+    pub(super) fn wait_out_lost_commit(&mut self) -> Result<(), Error> {
+        let Some(lost) = self.lost_reply else { return Ok(()) };
+        let too_late = Duration::from_millis(TOLERANCE.0 + TOLERANCE.1);
+        thread::sleep(too_late.saturating_sub(lost.elapsed()));
+        self.step(&Request { locks: self.last_locks.clone(), ..Request::default() })??;
+        self.lost_reply = None;
+        Ok(())
     }
 
     fn call_step(

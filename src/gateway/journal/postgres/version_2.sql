@@ -41,6 +41,12 @@ BEGIN
     IF current_setting('synchronous_commit') = 'off' THEN
         PERFORM set_config('synchronous_commit', 'on', true);
     END IF;
+    -- A wrong hash only fails to verify. One of another length would make its receipts unreadable.
+    IF EXISTS (SELECT FROM unnest(step_numbers, times, hashes) AS s (step, at, hash)
+        WHERE length(hash) IS DISTINCT FROM 32 OR coalesce(at, -1) < 0)
+    THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'a seal needs a time and a hash of 32 bytes';
+    END IF;
     PERFORM pg_advisory_xact_lock(1097286245);
     IF after IS DISTINCT FROM coalesce((SELECT max(seq) FROM sealed_receipts), (SELECT max(seq) FROM receipts), 0)
         OR EXISTS (SELECT FROM unnest(step_numbers, parts) AS s (step, part)
