@@ -12,10 +12,12 @@ use crate::rig::timing::{Worker, caller, medians, rate, seconds};
 const CLIENTS: usize = 16;
 
 pub fn run() {
-    let relay = Relay::start();
+    let (relay, far_relay) = (Relay::start(), Relay::with_delay(Duration::from_millis(10)));
     let cases = [
         ("on loopback", None, "write", Target::None),
         ("2 ms away", Some(&relay), "write", Target::AtLeast(6.0, "×")),
+        // So far away, the clients mostly wait, and even two cores are not the limit.
+        ("10 ms away", Some(&far_relay), "write", Target::None),
         ("2 ms away, all under one budget", Some(&relay), "budgeted", Target::None),
     ];
     for (name, relay, tool, target) in cases {

@@ -3,8 +3,9 @@
 //! The journal has runs of fifty calls. Every tenth call has a business key, and the last call of
 //! every twentieth run is pending. Any check that fails is a panic.
 
-use std::fs;
 use std::path::Path;
+use std::process::{Command, Stdio};
+use std::{fs, io};
 
 use current::gateway::Journal;
 
@@ -17,19 +18,21 @@ use crate::rig::timing::{in_parallel, seconds};
 const RUNS: u64 = 20_000;
 const CALLS: u64 = 50;
 const PENDING: u64 = RUNS / 20;
-/// The name of the release's journal, as a file or as a database. Only copies of it are migrated.
+/// The name of the release's journal, which is a SQLite file. Only copies of it are migrated.
 const ORIGINAL: &str = "million";
 
 pub fn run(store: Store) {
     // This file is written last, so it also says that the original is complete.
-    let heads_file = server::folder().join(format!("{ORIGINAL}-{store}.heads"));
+    let heads_file = server::folder().join(format!("{ORIGINAL}.heads"));
     if !heads_file.exists() {
-        let took = seconds(|| fs::write(&heads_file, write_original(store).join("\n")).unwrap());
-        eprintln!("The release wrote its journal on {store} in {}.", time(took));
+        let took = seconds(|| fs::write(&heads_file, write_original().join("\n")).unwrap());
+        eprintln!("The release wrote its journal in {}.", time(took));
     }
+    let heads = fs::read_to_string(heads_file).unwrap();
+    let original = server::folder().join(ORIGINAL);
     let place = match store {
-        Store::Sqlite => Place::copy_of_file(&server::folder().join(ORIGINAL)),
-        Store::Postgres => Place::copy_of_database(ORIGINAL),
+        Store::Sqlite => Place::copy_of_file(&original),
+        Store::Postgres => copy_to_postgres(&original, heads.lines().last().unwrap()),
     };
 
     let journal = match store {
@@ -44,7 +47,7 @@ pub fn run(store: Store) {
     keys_prevent_a_second_effect(&*client);
     runs_resume_after_their_approvals(&*client);
     // By now the chain goes on with receipts in the new format.
-    for head in fs::read_to_string(heads_file).unwrap().lines() {
+    for head in heads.lines() {
         assert_ne!(client.verify(Some(head)), head);
     }
     // Other processes wait for the migration, and by default give up after ten seconds.
@@ -62,25 +65,34 @@ fn order(run: u64, call: u64) -> Order {
 }
 
 /// Returns two heads of the chain. Nothing is synced meanwhile, which would only take longer.
-fn write_original(store: Store) -> [String; 2] {
-    if store == Store::Sqlite {
-        let in_memory = tempfile::tempdir_in("/dev/shm").unwrap();
-        let file = in_memory.path().join(ORIGINAL);
-        let heads = fill(file.to_str().unwrap());
-        assert!(!Path::new(&format!("{}-wal", file.display())).exists());
-        fs::copy(file, server::folder().join(ORIGINAL)).unwrap();
-        return heads;
-    }
-    let set_syncs = |value| {
-        server::administer(&format!("ALTER SYSTEM SET fsync = {value}"));
-        server::administer("SELECT pg_reload_conf()");
-    };
-    server::administer(&format!("DROP DATABASE IF EXISTS {ORIGINAL}"));
-    server::administer(&format!("CREATE DATABASE {ORIGINAL}"));
-    set_syncs("off");
-    let heads = fill(&server::url(server::port(), ORIGINAL));
-    set_syncs("on");
+fn write_original() -> [String; 2] {
+    let in_memory = tempfile::tempdir_in("/dev/shm").unwrap();
+    let file = in_memory.path().join(ORIGINAL);
+    let heads = fill(file.to_str().unwrap());
+    assert!(!Path::new(&format!("{}-wal", file.display())).exists());
+    fs::copy(file, server::folder().join(ORIGINAL)).unwrap();
     heads
+}
+
+/// The release would need an hour to write as much on Postgres, and stores the same rows on both. So it only
+/// creates its tables there, and then verifies the rows that were copied into them.
+fn copy_to_postgres(original: &Path, head: &str) -> Place {
+    let place = Place::new(Store::Postgres);
+    let released = Version::Released.connect(&place.address());
+    assert_eq!(released.pending().unwrap().len(), 0);
+    let mut database = postgres::Client::connect(&place.address(), postgres::NoTls).unwrap();
+    for table in ["runs", "actions", "payloads", "marks", "receipts"] {
+        let mut dump = Command::new("sqlite3");
+        dump.arg("-csv").arg(original).arg(format!("SELECT * FROM {table}"));
+        let mut dump = dump.stdout(Stdio::piped()).spawn().expect("install the program sqlite3");
+        let mut rows =
+            database.copy_in(&format!("COPY agent_boundary.{table} FROM STDIN CSV")).unwrap();
+        io::copy(dump.stdout.as_mut().unwrap(), &mut rows).unwrap();
+        assert!(rows.finish().unwrap() > 0 && dump.wait().unwrap().success());
+    }
+    database.batch_execute("ANALYZE").unwrap();
+    assert_eq!(released.verify(Some(head)), head);
+    place
 }
 
 fn fill(address: &str) -> [String; 2] {

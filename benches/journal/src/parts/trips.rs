@@ -40,11 +40,18 @@ pub fn run() {
 /// The callers take turns. The count includes what their journals do in the background meanwhile,
 /// such as sealing receipts and renewing leases.
 fn count(relay: &Relay, callers: &mut [Worker], seconds: u64) -> Figure {
-    let (before, since, mut calls) = (relay.trips(), Instant::now(), 0);
-    while since.elapsed() < Duration::from_secs(seconds) {
-        assert!(callers.iter_mut().all(|call| call()));
-        calls += callers.len();
-    }
+    let mut call_for = |seconds| {
+        let (since, mut calls) = (Instant::now(), 0);
+        while since.elapsed() < Duration::from_secs(seconds) {
+            assert!(callers.iter_mut().all(|call| call()));
+            calls += callers.len();
+        }
+        calls
+    };
+    // A new journal's first sealing looks for the end of the chain, which happens only once.
+    call_for(1);
+    let before = relay.trips();
+    let calls = call_for(seconds);
     let each = (relay.trips() - before) as f64 / calls as f64;
     Figure(each, format!("{each:.2}"))
 }

@@ -36,15 +36,13 @@ impl Place {
     pub fn new(store: Store) -> Self {
         match store {
             Store::Sqlite => Self::with(None),
-            Store::Postgres => Self::copy_of_database("template1"),
+            Store::Postgres => Self::database(),
         }
     }
 
-    pub fn copy_of_database(template: &str) -> Self {
+    fn database() -> Self {
         let name = format!("bench_{}_{}", std::process::id(), next_number());
-        server::administer(&format!(
-            "CREATE DATABASE {name} TEMPLATE {template} STRATEGY file_copy"
-        ));
+        server::administer(&format!("CREATE DATABASE {name}"));
         Self::with(Some(name))
     }
 

@@ -25,13 +25,17 @@ pub struct Relay {
 
 impl Relay {
     pub fn start() -> Self {
+        Self::with_delay(DELAY)
+    }
+
+    pub fn with_delay(delay: Duration) -> Self {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
         let relay = Self { port: listener.local_addr().unwrap().port(), trips: Arc::default() };
         let trips = relay.trips.clone();
         thread::spawn(move || {
             for client in listener.incoming() {
                 let trips = trips.clone();
-                thread::spawn(move || serve(&client.unwrap(), &trips));
+                thread::spawn(move || serve(&client.unwrap(), &trips, delay));
             }
         });
         relay
@@ -48,7 +52,7 @@ impl Relay {
     }
 }
 
-fn serve(client: &TcpStream, trips: &AtomicU64) {
+fn serve(client: &TcpStream, trips: &AtomicU64, delay: Duration) {
     let server = &TcpStream::connect((Ipv4Addr::LOCALHOST, server::port())).unwrap();
     client.set_nodelay(true).and_then(|()| server.set_nodelay(true)).unwrap();
     let has_reply = &AtomicBool::new(true);
@@ -58,7 +62,7 @@ fn serve(client: &TcpStream, trips: &AtomicU64) {
             let _ = pass_requests(client, server, has_reply, trips);
             let _ = server.shutdown(Shutdown::Write);
         });
-        let _ = delay_replies(server, client, has_reply);
+        let _ = delay_replies(server, client, has_reply, delay);
         let _ = client.shutdown(Shutdown::Both);
     });
 }
@@ -85,6 +89,7 @@ fn delay_replies(
     mut server: &TcpStream,
     mut client: &TcpStream,
     has_reply: &AtomicBool,
+    delay: Duration,
 ) -> io::Result<()> {
     let mut buffer = vec![0; 1 << 16];
     let mut held: VecDeque<(Instant, Vec<u8>)> = VecDeque::new();
@@ -101,7 +106,7 @@ fn delay_replies(
         }
         match server.read(&mut buffer)? {
             0 => return held.iter().try_for_each(|(_, piece)| client.write_all(piece)),
-            length => held.push_back((Instant::now() + DELAY, buffer[..length].to_vec())),
+            length => held.push_back((Instant::now() + delay, buffer[..length].to_vec())),
         }
     }
 }

@@ -35,7 +35,8 @@ CREATE TABLE unsealed_receipts (
 -- owner's rights, so that a login can seal a receipt without being able to remove or change one.
 CREATE FUNCTION seal(after bigint, step_numbers bigint[], parts bigint[], times bigint[], hashes bytea[])
 RETURNS boolean LANGUAGE plpgsql SECURITY DEFINER
-SET search_path = agent_boundary, pg_temp SET enable_seqscan = off SET jit = off AS $$
+SET search_path = agent_boundary, pg_temp SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off SET jit = off AS $$
 BEGIN
     -- A reader may save the new head at once, so it must survive a crash.
     IF current_setting('synchronous_commit') = 'off' THEN
