@@ -40,10 +40,9 @@ impl Client for Gateway {
         Some(entries.iter().map(|entry| entry.id().to_owned()).collect())
     }
 
-    fn refresh_page(&self, last_receipt: &mut u64) -> Option<usize> {
-        let waiting = list_for_page(self)?;
+    fn refresh_page(&self, last_receipt: &mut u64) -> Option<u64> {
         self.grants().wait().ok()?;
-        self.count_receipts("denied", last_receipt).map(|_| waiting)
+        self.count_receipts("denied", last_receipt)
     }
 
     fn count_receipts(&self, event: &str, last_receipt: &mut u64) -> Option<u64> {

@@ -10,21 +10,12 @@ use serde_json::{Value, json};
 mod ours {
     use current as product;
     include!("adapter.rs");
-
-    /// The release has no `map_inbox`. Its page calls `pending`.
-    fn list_for_page(gateway: &Gateway) -> Option<usize> {
-        gateway.map_inbox(|entry| entry.to_string()).wait().ok().map(|lines| lines.len())
-    }
 }
 
 /// In this module, `product` is the release.
 mod release {
     use released as product;
     include!("adapter.rs");
-
-    fn list_for_page(gateway: &Gateway) -> Option<usize> {
-        gateway.pending().wait().ok().map(|entries| entries.len())
-    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -55,8 +46,8 @@ pub trait Client: Send + Sync {
     fn asking_after_unknown(&self) -> Box<dyn Client>;
     /// The ids that `pending` lists, or `None` if the journal is unavailable.
     fn pending(&self) -> Option<Vec<String>>;
-    /// Makes the calls of one refresh of `harness ui`. Returns how many actions wait.
-    fn refresh_page(&self, last_receipt: &mut u64) -> Option<usize>;
+    /// Makes the calls of one refresh of `harness ui`, apart from its listing.
+    fn refresh_page(&self, last_receipt: &mut u64) -> Option<u64>;
     /// Reads the receipts after `last_receipt` to the end. Returns how many have this event.
     fn count_receipts(&self, event: &str, last_receipt: &mut u64) -> Option<u64>;
     fn has_action(&self, id: &str) -> bool;
