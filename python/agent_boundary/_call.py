@@ -30,6 +30,8 @@ class Call:
     """Puts that part back into the result, after the engine has masked or cut it."""
     pause_errors: tuple[type[Exception], ...] = ()
     """The exceptions by which a framework pauses a tool. They are not recorded as failures."""
+    schema: Any = None
+    """The JSON Schema against which the approver's page checks an edit of the arguments."""
     _cached_spec: Message = field(default_factory=dict)
 
     def spec(self, cwd: str | None) -> Message:
@@ -62,5 +64,6 @@ class Call:
             "step": self.step,
             "parent": self.parent,
             "may_repeat": self.may_repeat,
+            "schema": self.schema,
         }
         return self._cached_spec

@@ -68,6 +68,8 @@ class Wrapper:
         self._approver = approver
         self._approver_roles = approver_roles
         self._trusts_prompts = trust_prompts
+        # For each tool that the model has been offered, a function that returns its JSON Schema.
+        self._schemas: dict[str, Callable[[], Any]] = {}
         # The parts of conversations that the engine knows, each with its top-level run.
         self._reported: set[tuple[Family, str]] = set()
 
@@ -135,7 +137,8 @@ class Wrapper:
         step = json.dumps([name, args, *map(str, ids)], sort_keys=True, default=repr)
         if len(step) > _MAX_STEP_LENGTH:
             step = hashlib.sha256(step.encode()).hexdigest()
-        return Call(name, args, self._described.get(name, Tool()), step)
+        schema = _lenient(self._schemas[name]()) if name in self._schemas else None
+        return Call(name, args, self._described.get(name, Tool()), step, schema=schema)
 
     def _refuse_unnamed(self, names: Iterable[str], advice: str) -> None:
         """Raises if the guard cannot check these tools, and `unguarded` does not name them all."""

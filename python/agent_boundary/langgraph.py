@@ -148,6 +148,9 @@ class Guard(Wrapper, AgentMiddleware[Any, Any, Any]):
         # turn's calls would have no results, and providers refuse such a conversation.
         _limit_steps(request.state, ahead=1)
         declared = [tool for tool in request.tools if isinstance(tool, dict)]
+        for tool in request.tools:
+            if not isinstance(tool, dict):
+                self._schemas[tool.name] = partial(_schema_of, tool)
         self._refuse_unnamed(
             (name for tool in declared for name in _built_in_names(tool)),
             "They are built into the model's provider, and their calls do not reach the guard. "
@@ -223,7 +226,7 @@ class Guard(Wrapper, AgentMiddleware[Any, Any, Any]):
                 content, tool_call_id=tool_call["id"], name=tool_call["name"], status=status
             )
 
-        schema = request.tool and convert_to_openai_tool(request.tool)["function"].get("parameters")
+        schema = request.tool and _schema_of(request.tool)
         if schema and (refusal := await self._schema_refusal(client, call, schema)):
             return message(refusal, "error")
         # A graph can be resumed at this node. If the run cannot be opened here, this raises and the
@@ -302,6 +305,10 @@ def _question(shown: list[_Shown]) -> dict[str, Any]:
         requests.append(request)
     configs = [{"action_name": call["tool"], "allowed_decisions": _DECISIONS} for call in shown]
     return {"action_requests": requests, "review_configs": configs, "how": _HOW}
+
+
+def _schema_of(tool: Any) -> Any:
+    return convert_to_openai_tool(tool)["function"].get("parameters")
 
 
 def _built_in_names(tool: dict[str, Any]) -> list[str]:

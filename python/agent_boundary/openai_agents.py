@@ -203,6 +203,7 @@ class Guard(Wrapper):
         raising = set_function_tool_failure_error_function(copy.copy(original), None)
         if original.needs_approval:
             raise BoundaryError(f"{original.name}: move `needs_approval` into the policy")
+        self._schemas[original.name] = lambda: original.params_json_schema
 
         async def needs_approval(_: Any, args: dict[str, Any], call_id: str) -> bool:
             call = self._call(original.name, args, call_id)

@@ -128,6 +128,8 @@ class Guard(Wrapper, AbstractCapability[Any]):
             return node
         read = partial(_read_turn, ctx, node.model_response)
         await self._report(AsyncWaiter, self._run(ctx.conversation_id), read)
+        for name, tool in (ctx.tool_manager and ctx.tool_manager.tools or {}).items():
+            self._schemas[name] = tool.tool_def.parameters_json_schema.copy
         answers = node.tool_call_results or {}
         client = self._conversation_client(ctx)
         parts = [part for part in node.model_response.tool_calls if self._is_guarded(ctx, part)]

@@ -31,6 +31,8 @@ pub use api::{
 };
 #[doc(hidden)]
 pub use api::{ResultRules, Shorten};
+#[doc(hidden)]
+pub use audit::Evidence;
 pub use audit::{Head, Receipt};
 pub use driver::{Action, Commit, Entry, Gateway, Grant, Run, ShownPart, Ticket};
 pub use guards::budgets::Budget;
@@ -39,6 +41,8 @@ pub use guards::provenance::origins::Origin;
 pub use journal::Journal;
 #[cfg(feature = "postgres")]
 pub use journal::Login;
+#[doc(hidden)]
+pub use lifecycle::Contents;
 
 #[cfg(feature = "proof")]
 pub(crate) use api::digest::canonical;

@@ -1,6 +1,9 @@
 //! A call on its way into the gateway, with the key by which a repeat of it is recognised.
 
+use std::sync::Arc;
 use std::time::Duration;
+
+use serde_json::Value;
 
 use super::{GuardSettings, digest};
 use crate::harness::Call;
@@ -44,6 +47,7 @@ pub struct Request {
     /// The position, in the same batch, of the call that this one is part of.
     pub(crate) parent: Option<usize>,
     pub(crate) relayed: Option<RelayedCall>,
+    pub(crate) schema: Option<Arc<Value>>,
     pub(crate) guard_settings: GuardSettings,
 }
 
@@ -62,8 +66,17 @@ impl Request {
             timeout: None,
             parent: None,
             relayed: None,
+            schema: None,
             guard_settings: GuardSettings::default(),
         }
+    }
+
+    /// Gives the JSON Schema of the tool's arguments. If the call asks, the journal keeps the schema, so that
+    /// an approver's edit can be checked against it. The call itself is not checked.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn schema(self, schema: Option<Value>) -> Self {
+        Self { schema: schema.map(Arc::new), ..self }
     }
 
     /// Gives the call a business key, such as `refund-ticket-7`. There is one effect per key, across

@@ -70,16 +70,21 @@ impl Gateway {
     /// A page of the receipts that follow the one numbered `after`, of one run or of all runs. Start
     /// with 0. A page of large receipts is short, and only an empty page is the end.
     pub fn receipts(&self, run: Option<&str>, after: u64) -> Reply<Vec<Receipt>> {
+        let page = self.rows(run, after);
+        Reply::new(async { page.await?.iter().map(read).collect() })
+    }
+
+    /// What [`receipts`](Self::receipts) returns, as it is stored.
+    pub(super) fn rows(&self, run: Option<&str>, after: u64) -> Reply<Vec<ReceiptRow>> {
         let (run, tenant) = (run.map(String::from), self.tenant.clone());
         // Rows before the first head may be left over from archiving, or planted. `verify` does not
         // check them, so they are never shown.
-        let page = self.journal.transact(Durability::Unsynced, move |tx| {
+        self.journal.transact(Durability::Unsynced, move |tx| {
             let after = after.max(Head::first(tx)?.receipts());
             tx.set_tenant(tenant.as_deref().unwrap_or_default());
             let of_all_runs = if tenant.is_some() { Whose::Tenant } else { Whose::AllTenants };
             tx.receipts(run.as_deref().map_or(of_all_runs, Whose::Run), after, PAGE)
-        });
-        Reply::new(async { page.await?.iter().map(read).collect() })
+        })
     }
 
     /// Where the journal's own part of the chain starts. That is the head at which the latest archive
@@ -95,7 +100,7 @@ impl Gateway {
     }
 }
 
-fn read(row: &ReceiptRow) -> Result<Receipt, Error> {
+pub(super) fn read(row: &ReceiptRow) -> Result<Receipt, Error> {
     let Header { seq, at, event, run, tenant, action, tool, actor, rule, observed, policy, .. } =
         decode(&row.header)?;
     let Body { reason, digest, args, .. } =

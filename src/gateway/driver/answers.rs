@@ -8,7 +8,6 @@ use super::{Entry, Gateway};
 use crate::gateway::api::{Error, ErrorKind, Finding, Reply, Signed, State, check_name};
 use crate::gateway::journal::{Durability, StoredCall};
 use crate::gateway::lifecycle::{Lifecycle, Refusable};
-use crate::harness::Call;
 
 impl Gateway {
     /// Every action that waits for a person, the oldest first: those that are pending, and those whose
@@ -53,10 +52,7 @@ impl Gateway {
         approver: impl Into<Signed>,
         args: Value,
     ) -> Reply<()> {
-        let mut call = Call::new(entry.call().name(), args);
-        if let Some(cwd) = entry.call().cwd() {
-            call = call.with_cwd(cwd);
-        }
+        let call = entry.call_with(args);
         let edit = call.intent.flaw.clone().map_or_else(|| StoredCall::of(&call), Err);
         let snapshot = entry.snapshot.clone();
         self.answer(approver, move |lifecycle, approver| match &edit {

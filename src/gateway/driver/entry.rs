@@ -1,13 +1,15 @@
 //! An action as a person sees it.
 
+use std::borrow::Cow;
 use std::fmt;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::gateway::api::{Error, State, digest};
+use crate::gateway::api::{Error, Principal, State, digest};
 use crate::gateway::journal::AskTopic;
-use crate::gateway::lifecycle::{Snapshot, describe_grant};
+use crate::gateway::lifecycle::{Snapshot, describe_grant, redacted, why_may_not_answer};
 use crate::harness::{Call, Decision, Objection, visible};
+use crate::toolkit::json;
 
 /// An action as it was when it was read from the journal.
 ///
@@ -112,6 +114,35 @@ impl Entry {
     /// The role that a person needs in order to approve or resolve the action, if they need one.
     pub fn approver_role(&self) -> Option<&str> {
         self.snapshot.action.approver_role.as_deref()
+    }
+
+    /// Why this person may not approve or resolve the action, if they may not.
+    #[doc(hidden)]
+    pub fn why_not_by(&self, person: &Principal) -> Option<String> {
+        why_may_not_answer(person, &self.snapshot.action)
+    }
+
+    /// The arguments as the receipts show them, with the secret ones redacted and the tool's masks applied.
+    #[doc(hidden)]
+    pub fn redacted_args(&self) -> Cow<'_, Value> {
+        let Snapshot { action, call } = &self.snapshot;
+        if action.secret.is_empty() && action.masks.is_empty() {
+            return Cow::Borrowed(self.call.args());
+        }
+        let args = redacted(action, call).ok().and_then(|args| json::read(&args).ok());
+        Cow::Owned(args.unwrap_or_default())
+    }
+
+    /// When the wait for an answer, or for an approval's use, ends. In milliseconds since 1970.
+    #[doc(hidden)]
+    pub fn expires_at(&self) -> Option<u64> {
+        self.snapshot.action.expires
+    }
+
+    /// The action's call with these arguments in place of its own.
+    #[doc(hidden)]
+    pub fn call_with(&self, args: Value) -> Call {
+        self.call.cwd().into_iter().fold(Call::new(self.call.name(), args), Call::with_cwd)
     }
 
     /// Why the action is in its state.

@@ -128,6 +128,7 @@ impl Gateway {
             key_arguments_hash: None,
             host_call: None,
             facts: noting::facts_as_text(&request.call, &tool),
+            schema: request.schema.clone(),
             has_no_turns: request.has_no_turns,
             is_incidental: request.is_incidental,
             settings: self.settings.shared.clone(),

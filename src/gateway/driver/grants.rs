@@ -35,6 +35,12 @@ impl Grant {
         self.0.run.as_deref()
     }
 
+    /// The principal whose calls the grant covers, and the scope that they must be in.
+    #[doc(hidden)]
+    pub fn holder(&self) -> (&str, &str) {
+        (&self.0.requester, &self.0.scope)
+    }
+
     /// When the grant ends at the latest, in milliseconds since 1970.
     pub fn until(&self) -> u64 {
         self.0.until

@@ -1,9 +1,12 @@
 //! Says what the gateway would do with a call, and leaves nothing behind in the journal.
 
+use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
 
+use serde_json::{Map, Value};
+
 use super::evaluate::key_from_arguments;
-use super::{Gateway, Run};
+use super::{Entry, Gateway, Run};
 use crate::gateway::api::{Cause, Error, ErrorKind, Reply, Request, Stopped, StoppedKind};
 use crate::gateway::guards::read_back::READ_BACK;
 use crate::gateway::guards::{self, GuardedCall};
@@ -31,6 +34,55 @@ impl Gateway {
     /// details to read back, cannot run in any mode.
     pub(super) fn only_observes(&self, why: &Cause) -> bool {
         self.settings.shared.observes && !["key", READ_BACK].contains(&why.rule.as_str())
+    }
+
+    /// What this gateway's rules and guards would say to an approver's edit of a pending action: a denial,
+    /// or each ask that the action does not have yet. `facts` are those that came with its call.
+    ///
+    /// It takes a step that is rolled back. So do not use it on a journal in memory, which has no rollback.
+    #[doc(hidden)]
+    pub fn objections_to_edit(
+        &self,
+        entry: &Entry,
+        args: Value,
+        facts: Map<String, Value>,
+    ) -> Reply<Vec<Objection>> {
+        let (gateway, id) = (self.clone().tenant(entry.tenant()), entry.id().to_owned());
+        let mut call = entry.call_with(args);
+        call.facts = facts;
+        let run = gateway.look_at_run(entry.run());
+        Reply::new(async move {
+            let run = run.await?;
+            let edit = run.evaluate(call.clone(), &Request::new(call), &run.facts.get());
+            let objection =
+                |decision, Cause { rule, reason }| Objection::new(&rule, decision, reason);
+            let judged =
+                gateway.rolled_back(move |lifecycle| lifecycle.objections_to_edit(&id, &edit));
+            Ok(match judged.await? {
+                Ok(asks) => asks.into_iter().map(|ask| objection(Decision::Ask, ask)).collect(),
+                Err(denial) => vec![objection(Decision::Deny, denial)],
+            })
+        })
+    }
+
+    /// Runs a step for its answer alone, and stores nothing of what it wrote.
+    fn rolled_back<T: Send + 'static>(
+        &self,
+        step: impl Fn(&mut Lifecycle) -> Result<T, Error> + Send + 'static,
+    ) -> Reply<T> {
+        // An error is the only way to roll a step back, so the answer leaves through `found`.
+        let found = Arc::new(Mutex::new(None));
+        let slot = found.clone();
+        let failed = self.step::<Infallible>(Durability::Unsynced, move |lifecycle| {
+            // The step may be run several times, and only the last answer counts.
+            *lock(&slot) = None;
+            *lock(&slot) = Some(step(lifecycle)?);
+            Err(Error::new(ErrorKind::Refused, "it was only a rehearsal"))
+        });
+        Reply::new(async move {
+            let Err(failure) = failed.await;
+            lock(&found).take().ok_or(failure)
+        })
     }
 
     fn first_denial(&self, ruling: &Ruling, counts: impl Fn(&Cause) -> bool) -> Option<Objection> {
@@ -62,29 +114,15 @@ impl Run {
         let (request, facts) = (request.minted(), self.facts.get());
         let submission =
             self.evaluate(request.call.clone(), &request, &facts).with_key(&request, 0, 0);
-        let (name, next) = (self.name().to_owned(), Arc::new(Mutex::new(None)));
-        let found = next.clone();
-        // An error is the only way to roll a step back, so the answer leaves through `next`.
-        let start = self.unless_facts_changed(facts, move |lifecycle| {
+        let name = self.name().to_owned();
+        let next = self.gateway.rolled_back(self.unless_facts_changed(facts, move |lifecycle| {
             lifecycle.start(&name, &submission, &Runner::Host { can_ask: false })
-        });
-        let step = move |lifecycle: &mut Lifecycle| {
-            // The step may be run several times, and only the last answer counts.
-            *lock(&found) = None;
-            let Some(next) = start(lifecycle)? else { return Ok(()) };
-            *lock(&found) = Some(next);
-            Err(Error::new(ErrorKind::Refused, "it was only a rehearsal"))
-        };
-        let (run, rolled_back) = (self.clone(), self.gateway.step(Durability::Unsynced, step));
+        }));
+        let run = self.clone();
         Reply::new(async move {
-            let failure = rolled_back.await;
-            let next = lock(&next).take();
-            match next {
-                None => {
-                    // Without a failure, the step did not run because the facts had changed.
-                    failure?;
-                    run.rehearse(request).await
-                }
+            match next.await? {
+                // The step did not run, because the facts had changed.
+                None => run.rehearse(request).await,
                 // The second case is a call whose approved edit would run.
                 Some(Next::Admitted(Admitted::Run(_)) | Next::Evaluate { .. }) => Ok(()),
                 Some(Next::Admitted(Admitted::Replay { id, .. })) => {

@@ -98,13 +98,28 @@ impl Gateway {
         });
         Reply::new(async move {
             let (facts, record) = opened.await??;
-            let (facts, record) = (LastSeen::new(facts), Arc::new(record));
-            Ok(Run { gateway, record, facts, wait: Duration::ZERO, turns: Turns::default() })
+            Ok(Run::new(gateway, record, facts))
         })
+    }
+
+    /// A handle on a run that exists. Unlike opening it, this changes nothing.
+    pub(super) fn look_at_run(&self, name: &str) -> Reply<Run> {
+        let (gateway, name, settings) =
+            (self.clone(), name.to_owned(), self.settings.shared.clone());
+        let found = self.step(Durability::Unsynced, move |lifecycle| {
+            let record = lifecycle.run(&name)?;
+            Ok((lifecycle.facts_of_guards(&record, &settings.guards)?, record))
+        });
+        Reply::new(async { found.await.map(|(facts, record)| Run::new(gateway, record, facts)) })
     }
 }
 
 impl Run {
+    fn new(gateway: Gateway, record: RunRecord, facts: Facts) -> Self {
+        let (facts, record) = (LastSeen::new(facts), Arc::new(record));
+        Self { gateway, record, facts, wait: Duration::ZERO, turns: Turns::default() }
+    }
+
     /// The run's name.
     pub fn name(&self) -> &str {
         &self.record.name

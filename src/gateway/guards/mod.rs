@@ -16,6 +16,8 @@ pub(super) mod provenance;
 pub(super) mod read_back;
 pub(super) mod unknown_outcome;
 
+use super::api::Error;
+use super::journal::ActionRecord;
 pub(crate) use context::{Context, Services};
 pub(crate) use interface::{Ask, Check, Guard, GuardedAction, GuardedCall, Shown, ToolResult};
 
@@ -29,3 +31,9 @@ pub(crate) const ALL: &[&dyn Guard] = &[
     &unknown_outcome::UnknownOutcomeGuard,
     &provenance::ProvenanceGuard,
 ];
+
+/// What the guards have to tell a person about the action's asks, as sentences without their full stops.
+pub(crate) fn explain_asks(action: &ActionRecord) -> Result<Vec<String>, Error> {
+    let of_each: Result<Vec<_>, _> = ALL.iter().map(|guard| guard.explain_ask(action)).collect();
+    Ok(of_each?.concat())
+}

@@ -1,7 +1,7 @@
 //! What the journal keeps so that its calls can be decided again: a note in some receipts, and each
 //! gateway's setting. The field names are a stored format.
 //!
-//! A note is in the receipt's body, so it is erased and archived with that. It is never shown.
+//! A note is in the receipt's body, so it is erased and archived with that. `log` never shows it.
 
 use std::ops::Not;
 
@@ -28,6 +28,9 @@ pub(crate) enum Note {
     /// A label that no tool's result gave.
     Label(String),
     Output(Box<Output>),
+    /// What the guards told the approver about their asks, such as where a value came from. A replay has
+    /// no use for it, but an audit has, and the action itself forgets it when it ends.
+    Explained(Vec<String>),
 }
 
 /// How a call was sent. Its receipt has the arguments as the rules resolved them, and this has the rest.

@@ -6,7 +6,7 @@ use super::evaluation::{Evaluation, Submission};
 use super::machine::{Details, Lifecycle, stopped};
 use super::submit::Siblings;
 use crate::gateway::api::{Cause, Error, State, Stopped, StoppedKind, millis};
-use crate::gateway::guards::{self, Check};
+use crate::gateway::guards::{Check, explain_asks};
 use crate::gateway::journal::{ActionRecord, Claim, KeyKind, Part, RunRecord, StoredCall};
 
 /// What the driver is to do next with an action.
@@ -217,10 +217,7 @@ impl Lifecycle<'_> {
             return Ok(None);
         }
         let why = action.asks.first().cloned().unwrap_or_default();
-        let mut sentences = vec![why.reason.clone()];
-        for guard in guards::ALL {
-            sentences.extend(guard.explain_ask(action)?);
-        }
+        let sentences = [vec![why.reason.clone()], explain_asks(action)?].concat();
         let ask = Some(Cause::new(&why.rule, sentences.join(". ")));
         // The gateway never learns what the person answers, so the guards count the call as started.
         self.tell_guards_of_start(run, action, evaluation)?;

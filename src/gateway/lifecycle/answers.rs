@@ -229,7 +229,7 @@ impl Lifecycle<'_> {
 }
 
 /// Why this person may not approve or resolve this action, if they may not.
-fn why_may_not_answer(person: &Principal, action: &ActionRecord) -> Option<String> {
+pub(crate) fn why_may_not_answer(person: &Principal, action: &ActionRecord) -> Option<String> {
     if person.is(&action.requester) {
         return Some(format!("{} requested it, so somebody else must answer", person.name));
     }

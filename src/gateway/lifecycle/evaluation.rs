@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use serde_json::Value;
+
 use crate::gateway::api::{Cause, GuardSettings, Key, Tool};
 use crate::gateway::guards::GuardedCall;
 use crate::gateway::journal::notes::{Gap, Sent, Setting};
@@ -47,6 +49,8 @@ pub(crate) struct Evaluation {
 
     /// The host's own facts, as a note keeps them.
     pub facts: Result<Option<String>, Gap>,
+    /// See `Request::schema`.
+    pub schema: Option<Arc<Value>>,
     pub has_no_turns: bool,
     /// See `Request::is_incidental`.
     pub is_incidental: bool,

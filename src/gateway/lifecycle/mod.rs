@@ -20,6 +20,7 @@
 //! | `finish.rs` | The end of an attempt |
 //! | `receipts.rs` | Writing the audit log |
 //! | `noting.rs`, `rehearsal.rs` | Storing what a replay needs; the steps that only a replay takes |
+//! | `evidence.rs` | Reading one action's arguments, result and circumstances for a person |
 //! | `masked.rs` | Masking an action's reasons, and its stored arguments when it ends |
 //! | `supervision.rs`, `retention.rs` | The supervised loop's state; the steps of erasing and archiving |
 //! | `tables.rs` | The state that these files store beside runs and actions |
@@ -29,6 +30,7 @@ mod answers;
 mod attention;
 mod elsewhere;
 mod evaluation;
+mod evidence;
 mod finish;
 mod grants;
 mod guarding;
@@ -56,14 +58,15 @@ mod tests;
 mod verdicts;
 
 pub(crate) use advance::{Admitted, Clearance, Next, Runner};
-pub(crate) use answers::Snapshot;
+pub(crate) use answers::{Snapshot, why_may_not_answer};
 pub(crate) use evaluation::{Evaluation, HostCall, SharedSettings, Submission};
+pub use evidence::Contents;
 pub(crate) use finish::ToolEnd;
 pub(crate) use grants::describe_grant;
 pub(crate) use holds::blocker_of;
 pub(crate) use machine::{Lifecycle, Refusable};
 pub(crate) use masked::mask_call;
-pub(crate) use receipts::MASK;
+pub(crate) use receipts::{MASK, redacted};
 pub(crate) use retention::{ActiveFamilies, ArchivedAction};
 #[cfg(feature = "agent")]
 pub(crate) use supervision::LoopData;

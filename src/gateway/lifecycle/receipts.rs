@@ -4,6 +4,8 @@ use super::machine::{Details, Lifecycle};
 use super::masked::mask_arguments;
 use super::noting::mask_note;
 use crate::gateway::api::{Error, digest, pointer};
+use crate::gateway::guards::explain_asks;
+use crate::gateway::journal::notes::Note;
 use crate::gateway::journal::receipt_row::{Body, Header};
 use crate::gateway::journal::{ActionRecord, StoredCall};
 use crate::support::masking::Secrets;
@@ -29,10 +31,14 @@ impl Lifecycle<'_> {
             args: details.call.map(|call| call.args.clone()),
             ..Body::new(details.why.reason)
         };
+        if matches!(event, "pending" | "approved") && body.note.is_none() {
+            let sentences = Some(explain_asks(action)?).filter(|it| !it.is_empty());
+            body.note = sentences.map(Note::Explained);
+        }
         if !action.secret.is_empty() {
             self.mask_body(action, &mut body)?;
         }
-        self.mask_reasons(action, [&mut body.reason])?;
+        self.mask_reasons(action, reasons_in(&mut body))?;
         let has_masked = body.args.as_mut().is_some_and(|args| mask_arguments(args, &action.masks));
         mask_note(&mut body.note, &action.masks, has_masked);
         let header = Header {
@@ -68,33 +74,35 @@ impl Lifecycle<'_> {
 
     /// An action's arguments as its receipts show them.
     pub(super) fn masked_args(&mut self, action: &ActionRecord) -> Result<String, Error> {
-        let mut args =
-            mask_args(&self.effective_call(action)?.args, &action.secret, &mut Secrets::default())?;
-        mask_arguments(&mut args, &action.masks);
-        Ok(args)
+        redacted(action, &self.effective_call(action)?)
     }
 
-    /// Masks the secret arguments, and each place where the reason quotes one. A reason may quote
-    /// the request or the edit, so the secrets of both are looked for.
+    /// Masks the secret arguments, and each place where a reason quotes one.
     fn mask_body(&mut self, action: &ActionRecord, body: &mut Body) -> Result<(), Error> {
+        let mut secrets = self.secrets_of(action)?;
+        if let Some(args) = &mut body.args {
+            *args = mask_args(args, &action.secret, &mut secrets)?;
+        }
+        reasons_in(body).for_each(|reason| *reason = secrets.hide_in(reason, MASK));
+        // The reason quotes arguments that could not be parsed, so the secrets in them cannot be
+        // found. None of it is kept.
+        if action.malformed {
+            body.reason = "the arguments cannot be read".into();
+        }
+        Ok(())
+    }
+
+    /// The values of the secret arguments. A text may quote the request or the edit, so both count.
+    pub(super) fn secrets_of(&mut self, action: &ActionRecord) -> Result<Secrets, Error> {
         let mut secrets = Secrets::default();
         for (_, StoredCall { mut args, .. }) in self.stored_calls(action)? {
             mask_args(&args, &action.secret, &mut secrets)?;
-            // A mask may have replaced a part of a secret in the reason. The rest must still go.
+            // A mask may have replaced a part of a secret in the text. The rest must still go.
             if mask_arguments(&mut args, &action.masks) {
                 mask_args(&args, &action.secret, &mut secrets)?;
             }
         }
-        if let Some(args) = &mut body.args {
-            *args = mask_args(args, &action.secret, &mut secrets)?;
-        }
-        body.reason = match action.malformed {
-            // The reason quotes arguments that could not be parsed, so the secrets in them cannot be
-            // found. None of it is kept.
-            true => "the arguments cannot be read".into(),
-            false => secrets.hide_in(&body.reason, MASK),
-        };
-        Ok(())
+        Ok(secrets)
     }
 
     fn append(&mut self, header: Header, body: Body) -> Result<(), Error> {
@@ -102,6 +110,22 @@ impl Lifecycle<'_> {
         let (tenant, policy) = (self.tx.tenant().into(), self.policy.into());
         self.tx.append(Header { tenant, policy, ..header }, body)
     }
+}
+
+/// The arguments of an action's request or edit, as its receipts show them.
+pub(crate) fn redacted(action: &ActionRecord, call: &StoredCall) -> Result<String, Error> {
+    let mut args = mask_args(&call.args, &action.secret, &mut Secrets::default())?;
+    mask_arguments(&mut args, &action.masks);
+    Ok(args)
+}
+
+/// The texts of a receipt that may quote arguments.
+fn reasons_in(body: &mut Body) -> impl Iterator<Item = &mut String> {
+    let explanation = match &mut body.note {
+        Some(Note::Explained(sentences)) => sentences.as_mut_slice(),
+        _ => &mut [],
+    };
+    explanation.iter_mut().chain([&mut body.reason])
 }
 
 /// Returns the arguments with [`MASK`] at each of the `pointers`, and adds what stood there to `found`.

@@ -137,7 +137,7 @@ impl Lifecycle<'_> {
         self.run_receipt("run_stopped", name, Details::why(why))
     }
 
-    pub(super) fn run(&mut self, name: &str) -> Result<RunRecord, Error> {
+    pub(crate) fn run(&mut self, name: &str) -> Result<RunRecord, Error> {
         let missing = || Error::new(ErrorKind::NotFound, format!("there is no run {name}"));
         self.tx.run(name)?.ok_or_else(missing)
     }

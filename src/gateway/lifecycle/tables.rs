@@ -39,6 +39,8 @@ tables! {
     pub(crate) const SETTINGS: SharedMap<Setting> = SharedMap::for_all_tenants("settings");
     /// The text of each of those policies, by its hash.
     pub(crate) const POLICY_TEXTS: SharedMap<Text> = SharedMap::for_all_tenants("policy texts");
+    /// The JSON Schema of each tool whose call has asked, by a hash of the scope and the tool's name.
+    pub(super) const SCHEMAS: SharedMap<Value> = SharedMap::new("schemas");
     /// Under the empty key, the head at which the latest archive ends.
     pub(crate) const ARCHIVED_HEAD: SharedMap<Text> = SharedMap::for_all_tenants("archived");
 

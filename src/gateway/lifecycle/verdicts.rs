@@ -3,7 +3,7 @@
 use super::evaluation::Evaluation;
 use super::machine::{Details, Lifecycle};
 use crate::gateway::api::{Cause, Error, State};
-use crate::gateway::guards::Ask;
+use crate::gateway::guards::{Ask, Check};
 use crate::gateway::journal::notes::Note;
 use crate::gateway::journal::{ActionRecord, AskTopic, Objects, RunRecord};
 use crate::harness::boundary::About;
@@ -59,6 +59,7 @@ impl Lifecycle<'_> {
         }
         if action.state != State::Pending && !is_answered {
             action.expires = Some(self.now + action.expire_after);
+            self.keep_schema(action, evaluation)?;
             return self.enter(
                 action,
                 State::Pending,
@@ -66,6 +67,30 @@ impl Lifecycle<'_> {
             );
         }
         if has_changed { self.tx.put_action(action) } else { Ok(()) }
+    }
+
+    /// What would meet an approver's edit of this action: its denial, or else each ask that the action does
+    /// not have yet. The guards may write while they judge, so the caller must roll this step back.
+    pub(crate) fn objections_to_edit(
+        &mut self,
+        id: &str,
+        edit: &Evaluation,
+    ) -> Result<Result<Vec<Cause>, Cause>, Error> {
+        let requested = self.current(id)?;
+        let run = self.run(&requested.run)?;
+        let exact_hash = edit.evaluated_hash.clone();
+        let mut action = ActionRecord { edited: true, exact_hash, ..requested.clone() };
+        if let Some(why) = self.forbidden(&run, edit)?.or_else(|| changed_meaning(&action, edit)) {
+            return Ok(Err(why));
+        }
+        if let Check::Deny(why) = self.check_guards(&run, &mut action, edit)? {
+            return Ok(Err(why));
+        }
+        let mut of_guards = self.asks_of_guards(&run, &mut action, edit, false)?;
+        of_guards.retain(|_| !edit.settings.observes);
+        add_asks(&mut action, &of_guards, edit);
+        action.asks.retain(|ask| !requested.asks.contains(ask));
+        Ok(Ok(action.asks))
     }
 
     /// Why this run may not make this call: a rule denies it, or the run lacks the authority.

@@ -103,9 +103,9 @@ impl GuardedCall {
         // the gateway does not ask again.
         let call_id =
             request.message.pointer("/params/_meta/claudecode~1toolUseId").and_then(Value::as_str);
-        let tickets = run
-            .submit(0, [gateway::Request::new(request.call.clone()).minted().relayed(call_id)])
-            .await;
+        let schema = self.relay.policy.schema_of(request.call.name());
+        let sent = gateway::Request::new(request.call.clone()).minted().relayed(call_id);
+        let tickets = run.submit(0, [sent.schema(schema)]).await;
         let ticket = tickets.map_err(|error| undecided(&error))?.pop().ok_or("Not run.")?;
         drop(lock);
 

@@ -183,6 +183,11 @@ impl LivePolicy {
         tools.len() != before
     }
 
+    /// The server's own schema for this tool's arguments.
+    pub(super) fn schema_of(&self, tool: &str) -> Option<Value> {
+        self.tools.borrow().get(tool)?.get("inputSchema").cloned()
+    }
+
     /// Whether the server must be asked for its list before this tool's call can be judged.
     pub(super) fn needs_listing(&self, tool: &str) -> bool {
         // A server may add a tool without sending `list_changed`, so an unknown name is worth a new look.

@@ -142,6 +142,7 @@ pub(super) struct CallSpec {
     #[serde(default)]
     may_repeat: bool,
     timeout_ms: Option<u32>,
+    schema: Option<Value>,
 }
 
 /// A call's `args` as JSON text.
@@ -308,7 +309,7 @@ impl CallSpec {
         if self.fenced {
             request = request.fenced();
         }
-        request
+        request.schema(self.schema)
     }
 }
 
