@@ -2,7 +2,7 @@
 
 use agent_boundary::gateway::Term;
 
-use crate::support::approver::answer::{Answer, give_blocking, parse_edit, parse_term};
+use crate::support::approver::answer::{Answer, give_blocking, parse_arguments, parse_term};
 use crate::support::approver::display::{grant_json, grant_line, print_answered};
 use crate::support::principals::ApproverOptions;
 use crate::support::{Failure, GlobalOptions, gateways};
@@ -31,7 +31,7 @@ pub(crate) fn run(options: &Options, global: &GlobalOptions) -> Result<(), Failu
     let gateway = gateways::for_approver(global)?;
     let answer = match (options.term, &options.args) {
         (Some(term), _) => Ok(Answer::Grant(term)),
-        (None, Some(args)) => parse_edit("--args", args),
+        (None, Some(args)) => parse_arguments("--args", args).map(Answer::ApproveEdited),
         (None, None) => Ok(Answer::Approve),
     };
     let answered = give_blocking(&gateway, &options.id, answer, options.by.signed())?;

@@ -60,6 +60,21 @@ pub(crate) fn short_first(args: &Value) -> impl Iterator<Item = (&String, &Value
 /// A call's arguments in at most 160 characters: its command, path or URL if it has one, and otherwise
 /// the start of all of them.
 pub(crate) fn gist(args: &Value) -> String {
+    shortened(&main_argument_or_all(args), 160)
+}
+
+/// Like [`gist`], but a long one loses its middle. Two paths often differ only at their ends.
+pub(crate) fn gist_with_its_end(args: &Value) -> String {
+    let text = main_argument_or_all(args);
+    match text.chars().count() {
+        ..=160 => visible(&text),
+        length => {
+            visible(&format!("{text:.89}…{}", String::from_iter(text.chars().skip(length - 70))))
+        }
+    }
+}
+
+fn main_argument_or_all(args: &Value) -> String {
     let main_argument =
         ["command", "path", "file_path", "url"].iter().find_map(|key| args.get(key)?.as_str());
     let all = || {
@@ -68,8 +83,7 @@ pub(crate) fn gist(args: &Value) -> String {
             .collect::<Vec<_>>()
             .join(", ")
     };
-    let text = main_argument.map_or_else(all, Into::into);
-    shortened(&text, 160)
+    main_argument.map_or_else(all, Into::into)
 }
 
 /// The text with hidden characters spelled out. One of more than `most` characters is first cut, and

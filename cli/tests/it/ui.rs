@@ -1,4 +1,4 @@
-//! Which requests the page's server accepts. `.ci/real-mcp` tests the page itself, in Chromium.
+//! The routes of the page's server. `.ci/page` tests the page itself, in Chromium.
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
@@ -43,15 +43,21 @@ impl Page {
         let (head, body) = reply.split_once("\r\n\r\n").unwrap();
         (
             head.split(' ').nth(1).unwrap().parse().unwrap(),
-            serde_json::from_str(body).unwrap_or_default(),
+            serde_json::from_str(body).unwrap_or_else(|_| body.into()),
         )
+    }
+
+    fn get(&self, route: &str) -> Value {
+        self.send(&format!("GET /api/{route}"), &self.headers(), &Value::Null).1
+    }
+
+    fn post(&self, route: &str, body: &Value) -> (u16, Value) {
+        self.send(&format!("POST /api/{route}"), &self.headers(), body)
     }
 
     /// The card of the first action that waits.
     fn card(&self) -> Value {
-        let get =
-            |path: &str| self.send(&format!("GET /api/{path}"), &self.headers(), &Value::Null).1;
-        get(&format!("card?id={}", get("state")["waiting"][0]["id"].as_str().unwrap()))
+        self.get(&format!("card?id={}", self.get("state")["waiting"][0]["id"].as_str().unwrap()))
     }
 }
 
@@ -169,4 +175,139 @@ fn the_owners_page_acts_on_the_right_tenant_and_a_tenants_page_reaches_no_other(
     assert_eq!(post(&owners, json!({"verb": "unpause"})), 200);
     assert_eq!(post(&owners, cancel), 200);
     assert!(hook("acme", "ls").is_silent_pass() && !hook("globex", "ls").is_silent_pass());
+}
+
+#[test]
+fn an_approval_by_a_cards_revision_covers_its_file_and_one_by_the_lists_does_not() {
+    let project = Project::new(Some("version = 1\ntools.save.decision = 'ask'"));
+    let args = json!({"path": "a.txt", "content": "new"});
+    send_call(&project, "save", &args);
+    let page = Page::start(&project);
+    let mut yes = approval(&page.card());
+    project.write("project/a.txt", "saved meanwhile");
+    assert_eq!(page.post("answer", &yes).0, 409);
+    assert!(!send_call(&project, "save", &args));
+    yes["revision"] = page.get("state")["waiting"][0]["revision"].clone();
+    assert_eq!(page.post("answer", &yes).0, 200);
+    assert!(send_call(&project, "save", &args));
+}
+
+#[test]
+fn each_kind_of_file_write_gets_a_diff_or_says_what_is_lost() {
+    let policy = "version = 1\napprovals.barrier = 'per-action'\ntools.save.decision = 'ask'";
+    let project = Project::new(Some(policy));
+    project.write("project/a.txt", "one\ntwo\ntwo\n");
+    send_call(&project, "save", &json!({}));
+    let page = Page::start(&project);
+    let id = page.card()["heading"]["id"].clone();
+    let patch = "*** Begin Patch\n*** Delete File: a.txt\n*** End Patch";
+    for (mut args, changes, warning) in [
+        (json!({"content": "one\n"}), "-two -two", ""),
+        (json!({"content": "x\n", "mode": "append"}), "+x", ""),
+        (json!({"content": "x\n", "mode": "0644"}), "-one -two -two +x", ""),
+        (json!({"content": "x", "mode": "merge"}), "", "may replace all of"),
+        (json!({"content": "x", "offset": 3}), "", "may replace all of"),
+        (json!({"content": "eA==", "encoding": "base64"}), "", "may replace all of"),
+        (json!({"old_string": "one", "new_string": "1"}), "-one +1", ""),
+        (json!({"old_string": "two", "new_string": "2"}), "-two +2", "did not find the one place"),
+        (
+            json!({"old_string": "two", "new_string": "2", "replace_all": true}),
+            "-two -two +2 +2",
+            "",
+        ),
+        (json!({"source": "b.txt", "destination": "a.txt"}), "", "a text file of 12 B"),
+        (json!({"command": patch}), "", "This deletes"),
+    ] {
+        args["path"] = "a.txt".into();
+        let shown = page.post("edit", &json!({"id": id, "args": args.to_string()})).1;
+        let lines = shown["diff"]["lines"].as_array().into_iter().flatten();
+        let changed = lines.filter(|line| line[0] == "+" || line[0] == "-");
+        let changed = changed.map(|it| [&it[0], &it[1][0]].map(|it| it.as_str().unwrap()).concat());
+        assert_eq!(Vec::from_iter(changed).join(" "), changes, "{args}");
+        let said = shown["warnings"][0].as_str().unwrap_or_default();
+        assert!(said.contains(warning) && said.is_empty() == warning.is_empty(), "{args}: {said}");
+    }
+}
+
+#[test]
+fn an_edit_is_judged_by_its_agents_policy_facts_key_budget_and_schema() {
+    let project = Project::new(Some("version = 1\ndefault = 'deny'"));
+    let policy = r#"
+        version = 1
+        tools.refund = { decision = "ask", key = "order" }
+        budgets = [{ name = "cash", tools = ["refund"], sum = "cents", max = 900 }]
+        [[rules]]
+        name = "paid"
+        tools = ["refund"]
+        when = "args.cents > facts.paid && args.cents < 900"
+        decision = "deny"
+        [[rules]]
+        name = "round"
+        tools = ["refund"]
+        when = "args.cents == 100"
+        decision = "ask"
+    "#;
+    project.write("project/agent.toml", policy);
+    let call = json!({
+        "name": "refund", "args": {"order": 7, "cents": 50}, "facts": {"paid": 300},
+        "schema": {"properties": {"note": {"type": "string"}}},
+    });
+    let request =
+        json!({"id": 1, "op": "call", "run": {"name": "r", "tenant": "acme"}, "call": call});
+    project.run(&["serve", "--policy", "agent.toml"], format!("{request}\n"));
+    let page = Page::start(&project);
+    let (card, receipts) = (page.card(), || page.get("overview")["seq"].clone());
+    let (id, before) = (&card["heading"]["id"], receipts());
+    let answer = |args: &Value| {
+        let mut edit = approval(&card);
+        (edit["verb"], edit["args"]) = ("edit".into(), args.to_string().into());
+        page.post("answer", &edit)
+    };
+    for (args, refusal) in [
+        (json!({"order": 7, "cents": 301}), "paid denies"),
+        (json!({"order": 8, "cents": 50}), "key denies"),
+        (json!({"order": 7, "cents": 901}), "budgets.cash denies"),
+        (json!({"order": 7, "cents": 50, "note": 1}), "argument `note`"),
+    ] {
+        let (status, text) = answer(&args);
+        assert!(status == 409 && text.as_str().unwrap().contains(refusal), "{args}: {text}");
+    }
+    let round = page.post("edit", &json!({"id": id, "args": r#"{"order": 7, "cents": 100}"#})).1;
+    assert_eq!((&round["asks"][0][0], &round["gaps"]), (&json!("round"), &json!([])));
+    assert_eq!((page.card(), receipts()), (card.clone(), before));
+    assert_eq!(answer(&json!({"order": 7, "cents": 300})).0, 200);
+}
+
+#[test]
+fn a_tenants_page_finds_no_other_tenants_call_by_any_route() {
+    let project = Project::new(Some(POLICY));
+    for line in ["make", "rm a"] {
+        project.run(&["hook", "codex", "--tenant=globex"], project.hook_input("codex", line));
+    }
+    let (owners, acmes) = (Page::start(&project), Page::start_with(&project, &["--tenant=acme"]));
+    let id = owners.card()["heading"]["id"].as_str().unwrap().to_owned();
+    let record = format!("record?id={id}");
+    for (route, sign) in [
+        ("overview", "globex"),
+        ("search?q=make", &id),
+        ("runs", "globex"),
+        ("objections", "globex"),
+        (&record, "make"),
+    ] {
+        let shows = |page: &Page| page.get(route).to_string().contains(sign);
+        assert!(shows(&owners) && !shows(&acmes), "{route}");
+    }
+    assert_eq!(acmes.post("edit", &json!({"id": id, "args": "{}"})).0, 400);
+    assert_eq!(
+        acmes.post("answer", &json!({"verb": "reject_all", "ids": [id], "reason": ""})).0,
+        400
+    );
+    assert_eq!(owners.card()["heading"]["state"], "pending");
+}
+
+/// Sends a call through the hook, and returns whether it may run.
+fn send_call(project: &Project, tool: &str, args: &Value) -> bool {
+    let mut input: Value = serde_json::from_str(&project.hook_input("codex", "")).unwrap();
+    (input["tool_name"], input["tool_input"]) = (tool.into(), args.clone());
+    project.run(&["hook", "codex"], input.to_string()).is_silent_pass()
 }

@@ -29,7 +29,9 @@ impl Engine {
             }
             Op::Approve => {
                 let answer = match &request.args {
-                    Some(args) => answer::parse_edit("args", args.get()).map_err(Fault::invalid),
+                    Some(args) => answer::parse_arguments("args", args.get())
+                        .map(Answer::ApproveEdited)
+                        .map_err(Fault::invalid),
                     None => Ok(Answer::Approve),
                 };
                 self.answer(&request, shown(&request), answer).await

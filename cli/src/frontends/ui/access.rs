@@ -8,6 +8,7 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use subtle::ConstantTimeEq;
 
+use super::assets;
 use crate::support::Failure;
 
 /// What a request is checked against.
@@ -27,6 +28,9 @@ pub(super) async fn admit(
     next: Next,
 ) -> Response {
     let mut response = match access.refusal(&request) {
+        Some((StatusCode::UNAUTHORIZED, _)) if request.uri().path() == "/" => {
+            (StatusCode::UNAUTHORIZED, assets::locked_page(&access.nonce)).into_response()
+        }
         Some(refusal) => refusal.into_response(),
         None => next.run(request).await,
     };
@@ -38,6 +42,8 @@ pub(super) async fn admit(
     );
     let headers = [
         (header::CONTENT_SECURITY_POLICY, policy.as_str()),
+        // A site that opens the page keeps no handle on it, by which it could switch to another call.
+        (HeaderName::from_static("cross-origin-opener-policy"), "same-origin"),
         (header::CACHE_CONTROL, "no-store"),
         (header::REFERRER_POLICY, "same-origin"),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
@@ -65,6 +71,7 @@ impl Access {
         // The token is not kept in a cookie, because a browser sends a cookie to every port of 127.0.0.1.
         let token = match request.uri().path() {
             "/" => request.uri().query().and_then(|query| query.strip_prefix("token=")),
+            path if path.starts_with(assets::PREFIX) => return None,
             _ => header(header::AUTHORIZATION).and_then(|value| value.strip_prefix("Bearer ")),
         };
         let fits: bool = token.unwrap_or_default().as_bytes().ct_eq(self.token.as_bytes()).into();

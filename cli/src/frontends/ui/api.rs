@@ -1,189 +1,152 @@
-//! The JSON routes under `/api` that the page's script calls.
+//! The JSON routes under `/api`. `docs/page.md` lists the stable ones, and `cli/page/src/replies.d.ts` has their types.
 
 use std::sync::Arc;
 
-use agent_boundary::gateway::{Finding, Gateway, Journal, Principal};
+use agent_boundary::gateway::{self, Gateway};
 use agent_boundary::harness::visible;
 use axum::extract::{Query, State};
-use axum::http::StatusCode;
-use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::sync::Mutex;
 
-use super::card;
-use super::mode::Mode;
-use super::tally::Tally;
-use crate::support::approver::answer::{self, Answer, Shown};
-use crate::support::{Failure, GlobalOptions, gateways, tenants};
+use super::file_write::FileWrite;
+use super::page::{Page, Reply};
+use super::{answers, card, edit, inbox, objections, record, tally};
+use crate::support::{Failure, tenants};
 
-/// What all requests of the page share. `person` is the approver in whose name it answers.
-struct Page {
-    global: GlobalOptions,
-    journal: Journal,
-    gateway: Gateway,
-    person: Principal,
-    tally: Mutex<Tally>,
-    mode: Mutex<Mode>,
-}
-
-type Reply = Result<Json<Value>, Failure>;
-
-impl Page {
-    /// Narrows a gateway to the tenant of a run that a request names. A tenant's own page reaches no other.
-    fn for_run(&self, gateway: Gateway, tenant: Option<&str>) -> Result<Gateway, Failure> {
-        let tenant = tenant.unwrap_or(self.global.tenant_name());
-        match self.global.tenant.as_ref().is_none_or(|own| own == tenant) {
-            true => Ok(gateway.tenant(tenant)),
-            false => Err(Failure::Refused("this page is for another tenant".into())),
-        }
-    }
-}
-
-pub(super) fn routes(global: &GlobalOptions, person: Principal) -> Result<Router, Failure> {
-    let journal = global.open_journal()?;
-    let gateway = gateways::for_approver_on(journal.clone(), global);
-    // Read once now, so that a journal which cannot be opened is reported in the terminal.
-    gateway.map_inbox(drop).wait()?;
-    let (tally, mode) = Default::default();
-    let page = Page { global: global.clone(), journal, gateway, person, tally, mode };
-    Ok(Router::new()
+pub(super) fn routes(page: Page) -> Router {
+    Router::new()
         .route("/state", get(state))
+        .route("/overview", get(overview))
+        .route("/search", get(search))
         .route("/card", get(whole_card))
+        .route("/runs", get(runs))
         .route("/timeline", get(timeline))
-        .route("/answer", post(answer))
-        .with_state(Arc::new(page)))
+        .route("/record", get(whole_record))
+        .route("/objections", get(list_objections))
+        .route("/edit", post(check_edit))
+        .route("/answer", post(answers::record))
+        .with_state(Arc::new(page))
 }
 
-/// Everything that the page's lists show. The page polls this.
-async fn state(State(page): State<Arc<Page>>) -> Reply {
-    let waiting = page.gateway.map_inbox(|entry| card::heading(&entry)).await?;
-    let grants: Value = page.gateway.grants().await?.iter().map(card::grant).collect();
-    let observing = page.mode.lock().await.banner(&page.global);
-    let mut tally = page.tally.lock().await;
-    tally.catch_up(&page.gateway).await?;
-    Ok(Json(json!({
-        "waiting": waiting, "grants": grants, "tally": tally.as_json(page.global.tenant.clone()), "observing": observing,
-        "person": visible(&page.person.name), "journal": visible(&page.global.journal_name()?),
-        "for_tenant": tenants::suffix(page.global.tenant_name()),
-    })))
-}
-
-/// A query string. `id` names an action or a run, and `after` is the last receipt that the page has.
-#[derive(Deserialize)]
+/// The keys of all the query strings. A route ignores those that it has no use for.
+#[derive(Default, Deserialize)]
+#[serde(default)]
 struct Lookup {
+    /// An action's id, or a run's name.
     id: String,
     /// The run's tenant.
     tenant: Option<String>,
-    #[serde(default)]
+    /// The last receipt, or the version of the inbox, that the page has.
     after: u64,
+    /// The revision of the card that the page has.
+    unless: Option<String>,
+    /// Words to search for.
+    q: String,
+    most: Option<usize>,
 }
 
+/// Every list at once, each cut to its start, for other programs. The page itself polls [`overview`].
+async fn state(State(page): State<Arc<Page>>) -> Reply {
+    let gateway = page.reader();
+    let waiting = gateway.map_inbox(|entry| card::heading(&entry)).await?;
+    let mut reply = common_fields(&page, &gateway).await?;
+    let tally = page.tally.lock().await;
+    let lists = json!({
+        "runs": tally.runs("", tally::USUAL_RUNS).1,
+        "rules": tally.denials.by_rule(), "observed": tally.observed.by_rule(),
+    });
+    let tally = joined(tally.status(page.global.tenant.clone()), lists);
+    reply = joined(reply, json!({"waiting": waiting, "tally": tally}));
+    Ok(Json(reply))
+}
+
+/// What every view shows, and how the inbox has changed since the version `after`.
+async fn overview(State(page): State<Arc<Page>>, Query(lookup): Query<Lookup>) -> Reply {
+    let gateway = page.reader();
+    let reply = common_fields(&page, &gateway).await?;
+    let status = page.tally.lock().await.status(page.global.tenant.clone());
+    let inbox = page.inbox.lock().await.changes(&gateway, lookup.after).await?;
+    Ok(Json(joined(
+        joined(reply, status),
+        json!({"inbox": inbox, "missing": page.missing_journal()}),
+    )))
+}
+
+/// Reads the new receipts, and returns the fields that [`state`] and [`overview`] share.
+async fn common_fields(page: &Page, gateway: &Gateway) -> Result<Value, Failure> {
+    let (mut tally, mut inbox) = (page.tally.lock().await, page.inbox.lock().await);
+    tally.catch_up(gateway, |receipt| inbox.hear_of(receipt)).await?;
+    let grants: Value = gateway.grants().await?.iter().map(card::grant).collect();
+    Ok(json!({
+        "grants": grants, "observing": page.mode.lock().await.banner(&page.global),
+        "person": visible(&page.person.name), "journal": visible(&page.global.journal_name()?),
+        "for_tenant": tenants::suffix(page.global.tenant_name()),
+    }))
+}
+
+async fn search(State(page): State<Arc<Page>>, Query(lookup): Query<Lookup>) -> Reply {
+    Ok(Json(inbox::search(&page.reader(), &lookup.q).await?.into()))
+}
+
+/// An action's card, or null if it still has the revision `unless`.
 async fn whole_card(State(page): State<Arc<Page>>, Query(lookup): Query<Lookup>) -> Reply {
-    Ok(Json(card::whole(&page.gateway.find(&lookup.id).await?)))
+    let gateway = page.reader();
+    let entry = gateway.find(&lookup.id).await?;
+    let write = FileWrite::of(entry.call());
+    if lookup.unless == Some(card::revision(&entry, write.as_ref())) {
+        return Ok(Json(Value::Null));
+    }
+    let receipts = match entry.state() {
+        gateway::State::Pending => Vec::new(),
+        _ => gateway.evidence(&entry).await?.receipts,
+    };
+    Ok(Json(card::whole(&entry, write.as_ref(), &page.person, &receipts)))
+}
+
+async fn runs(State(page): State<Arc<Page>>, Query(lookup): Query<Lookup>) -> Reply {
+    let most = lookup.most.unwrap_or(tally::USUAL_RUNS);
+    let (total, runs) = page.tally.lock().await.runs(&lookup.q, most);
+    Ok(Json(json!({"total": total, "runs": runs})))
 }
 
 /// The next page of a run's receipts.
 async fn timeline(State(page): State<Arc<Page>>, Query(lookup): Query<Lookup>) -> Reply {
-    let gateway = page.for_run(page.gateway.clone(), lookup.tenant.as_deref())?;
+    let gateway = page.for_run(page.reader(), lookup.tenant.as_deref())?;
     let receipts = gateway.receipts(Some(&lookup.id), lookup.after).await?;
     Ok(Json(receipts.iter().map(card::receipt).collect()))
 }
 
-/// The body of `POST /api/answer`.
+async fn whole_record(State(page): State<Arc<Page>>, Query(lookup): Query<Lookup>) -> Reply {
+    Ok(Json(record::of(&page, &lookup.id).await?))
+}
+
+async fn list_objections(
+    State(page): State<Arc<Page>>,
+    Query(filter): Query<objections::Filter>,
+) -> Reply {
+    let tally = page.tally.lock().await;
+    Ok(Json(if filter.observed { &tally.observed } else { &tally.denials }.list(&filter)))
+}
+
+/// The body of `POST /api/edit`. `args` is JSON text, because JavaScript would round large integers.
 #[derive(Deserialize)]
-#[serde(tag = "verb", rename_all = "lowercase")]
-#[serde(expecting = "data did not match any variant of untagged enum Answer")]
-enum AnswerBody {
-    Revoke {
-        id: String,
-    },
-    Cancel {
-        run: String,
-        tenant: Option<String>,
-    },
-    Pause,
-    Unpause,
-    /// An answer to one action, with the digest and the revision that the page showed.
-    #[serde(untagged)]
-    Action {
-        id: String,
-        digest: String,
-        revision: String,
-        #[serde(flatten)]
-        verb: ActionVerb,
-    },
+struct Edit {
+    id: String,
+    args: String,
 }
 
-#[derive(Deserialize)]
-#[serde(tag = "verb", rename_all = "lowercase")]
-enum ActionVerb {
-    Approve,
-    /// The arguments come as JSON text, because JavaScript would round large integers if it parsed them.
-    Edit {
-        args: String,
-    },
-    Grant {
-        term: String,
-    },
-    Reject {
-        reason: String,
-    },
-    Committed,
-    Absent,
+/// Checks an edit and shows what it would do. It changes nothing.
+async fn check_edit(State(page): State<Arc<Page>>, Json(edit): Json<Edit>) -> Reply {
+    let entry = page.reader().find(&edit.id).await?;
+    Ok(Json(edit::check(&page, &entry, &edit.args).await?.preview()))
 }
 
-/// Records an answer. The reply counts the calls that a cancel came too late to stop.
-async fn answer(State(page): State<Arc<Page>>, Json(body): Json<AnswerBody>) -> Reply {
-    // The policy is loaded again, so that the receipt names the policy that is in force now.
-    let gateway = gateways::for_approver_on(page.journal.clone(), &page.global);
-    let person = &page.person;
-    let mut too_late = Vec::new();
-    match body {
-        AnswerBody::Revoke { id } => gateway.revoke(&id, person).await?,
-        AnswerBody::Cancel { run, tenant } => {
-            too_late = page.for_run(gateway, tenant.as_deref())?.cancel(&run, person).await?;
-        }
-        AnswerBody::Pause => gateway.pause(person).await?,
-        AnswerBody::Unpause => gateway.unpause(person).await?,
-        AnswerBody::Action { id, digest, revision, verb } => {
-            let shown = Shown { digest: Some(digest), revision: Some(revision) };
-            let by = person.clone().because(verb.reason());
-            answer::give(&gateway, &id, &shown, verb.parse(), by).await?;
-        }
+/// One object with the fields of both.
+fn joined(mut object: Value, more: Value) -> Value {
+    if let (Some(fields), Value::Object(more)) = (object.as_object_mut(), more) {
+        fields.extend(more);
     }
-    Ok(Json(json!({"too_late": too_late.len()})))
-}
-
-impl ActionVerb {
-    fn parse(&self) -> Result<Answer, Failure> {
-        Ok(match self {
-            Self::Approve => Answer::Approve,
-            Self::Edit { args } => answer::parse_edit("the edit", args)?,
-            Self::Grant { term } => {
-                Answer::Grant(answer::parse_term(term).map_err(Failure::Input)?)
-            }
-            Self::Reject { .. } => Answer::Reject,
-            Self::Committed => Answer::Resolve(Finding::Committed(None)),
-            Self::Absent => Answer::Resolve(Finding::Absent),
-        })
-    }
-
-    /// The page asks for a reason only with a rejection.
-    fn reason(&self) -> &str {
-        match self {
-            Self::Reject { reason } => reason,
-            _ => "",
-        }
-    }
-}
-
-impl IntoResponse for Failure {
-    fn into_response(self) -> Response {
-        let is_no = matches!(self, Self::Refused(_));
-        (if is_no { StatusCode::CONFLICT } else { StatusCode::BAD_REQUEST }, self.to_string())
-            .into_response()
-    }
+    object
 }

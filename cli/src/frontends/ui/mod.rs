@@ -1,51 +1,60 @@
 //! The approver's web page, served on 127.0.0.1.
 //!
-//! This file starts the server. The page itself is `page.html`, `page.css` and `page.js`.
+//! This file starts the server. What runs in the browser is in `cli/page/`.
 //!
-//! - [`access`]: checks each request's token and origin.
-//! - [`api`]: the JSON routes.
-//! - [`card`], [`diff`], [`hidden_characters`]: an action as the page shows it.
-//! - [`mode`]: the banner about a policy that only observes.
-//! - [`tally`]: the counts for each run and each rule.
+//! | File | Job |
+//! |---|---|
+//! | `access.rs`, `assets.rs` | Checks each request's token and origin; serves the page's own files |
+//! | `api.rs`, `page.rs` | The JSON routes that read, and what all requests share |
+//! | `answers.rs` | The route that records an answer |
+//! | `inbox.rs`, `tally.rs`, `objections.rs` | The lists: what waits, the runs, and the denials |
+//! | `card.rs`, `record.rs` | One action: as it is answered, and as it is audited |
+//! | `file_write.rs`, `target_file.rs` | What a call would do to a file |
+//! | `edit.rs` | Checks an approver's edit |
+//! | `hidden_characters.rs`, `mode.rs` | Marks what a person could not see; the banner about observing |
 
 mod access;
+mod answers;
 mod api;
+mod assets;
 mod card;
-mod diff;
+mod edit;
+mod file_write;
 mod hidden_characters;
+mod inbox;
 mod mode;
+mod objections;
+mod page;
+mod record;
 mod tally;
+mod target_file;
 
 use std::net::{Ipv4Addr, TcpListener};
 use std::sync::Arc;
 
 use agent_boundary::gateway::Principal;
-use axum::Router;
 use axum::extract::DefaultBodyLimit;
 use axum::middleware::from_fn_with_state;
-use axum::response::Html;
-use axum::routing::get;
 use serde_json::json;
 
 use crate::support::{Failure, GlobalOptions, MAX_INPUT_BYTES};
 use access::{Access, admit, random_secret};
+use page::Page;
 
 /// Serves the page until the process is ended. Answers are given in the name of `person`. Port 0 picks a free port.
 pub(crate) fn serve(port: u16, person: Principal, global: &GlobalOptions) -> Result<(), Failure> {
-    let routes = api::routes(global, person)?;
+    let page = Page::open(global, person)?;
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))
         .map_err(|error| Failure::Input(format!("port {port}: {error}")))?;
     listener.set_nonblocking(true)?;
     let port = listener.local_addr()?.port();
     let access = Arc::new(Access { token: random_secret()?, port, nonce: random_secret()? });
-    let page = include_str!("page.html")
-        .replace("NONCE", &access.nonce)
-        .replace("/* STYLE */", include_str!("page.css"))
-        .replace("/* SCRIPT */", include_str!("page.js"));
     let url = format!("http://127.0.0.1:{port}/?token={}", access.token);
-    let site = Router::new()
-        .route("/", get(Html(page)))
-        .nest("/api", routes)
+    if let Some(notice) = page.missing_journal() {
+        eprintln!("{notice}");
+    }
+    let site = assets::routes(&access.nonce)
+        .nest("/api", api::routes(page))
         .layer(DefaultBodyLimit::max(MAX_INPUT_BYTES))
         .layer(from_fn_with_state(access, admit));
     global.print(&json!({"url": url}), &format!("Whoever has this address can approve: {url}"))?;

@@ -1,7 +1,7 @@
-//! Counts calls for each run, and denials and observed objections for each rule. Each receipt is read only once.
+//! Follows the receipts, and counts each run's calls and each rule's objections. It reads a receipt only once.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
 use agent_boundary::gateway::{Error, Gateway, Receipt};
@@ -10,15 +10,14 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::card::run_title;
+use super::objections::Objections;
 use crate::support::tenants;
 
 /// How long one request may spend on reading receipts. A long journal is read over several requests, so
 /// the inbox does not have to wait for all of it.
 const MAX_READING_TIME: Duration = Duration::from_millis(200);
-/// How many runs the page lists, the latest first.
-const MAX_RUNS: usize = 200;
-/// How many of a rule's latest denials are kept.
-const MAX_EXAMPLES: usize = 20;
+/// How many runs are listed, unless a request asks for more.
+pub(super) const USUAL_RUNS: usize = 200;
 
 #[derive(Default)]
 pub(super) struct Tally {
@@ -30,9 +29,9 @@ pub(super) struct Tally {
     paused_by: BTreeMap<Option<String>, String>,
     /// The counts by tenant and run.
     runs: HashMap<(String, String), RunCounts>,
-    rules: HashMap<String, Denials>,
-    /// The asks and denials that were only recorded, by their rule.
-    observed: HashMap<String, Denials>,
+    pub(super) denials: Objections,
+    /// The asks and denials that were only recorded.
+    pub(super) observed: Objections,
 }
 
 #[derive(Default, Serialize)]
@@ -47,20 +46,20 @@ struct RunCounts {
     cancelled: bool,
 }
 
-#[derive(Default, Serialize)]
-struct Denials {
-    count: u64,
-    latest: VecDeque<Value>,
-}
-
 impl Tally {
-    pub(super) async fn catch_up(&mut self, gateway: &Gateway) -> Result<(), Error> {
+    /// Counts the new receipts, and passes each to `listener`.
+    pub(super) async fn catch_up(
+        &mut self,
+        gateway: &Gateway,
+        mut listener: impl FnMut(&Receipt),
+    ) -> Result<(), Error> {
         let started = Instant::now();
         self.paused_by = gateway.pauses().await?;
         loop {
             let page = gateway.receipts(None, self.seq).await?;
             self.is_behind = !page.is_empty();
             for receipt in page {
+                listener(&receipt);
                 self.count(receipt);
             }
             if !self.is_behind || started.elapsed() > MAX_READING_TIME {
@@ -70,22 +69,21 @@ impl Tally {
     }
 
     fn count(&mut self, receipt: Receipt) {
-        let Receipt { seq, at, event, run, tenant, tool, rule, observed, reason, .. } = receipt;
-        self.seq = seq;
+        self.seq = receipt.seq;
         // A receipt without a run is about a whole tenant or the whole journal, such as a pause or its end.
-        if run.is_empty() {
+        if receipt.run.is_empty() {
             return;
         }
-        if let Some(rule) = rule.filter(|_| event == "denied" || observed.is_some()) {
-            let rules = if observed.is_some() { &mut self.observed } else { &mut self.rules };
-            let denials = rules.entry(visible(&rule)).or_default();
-            denials.count += 1;
-            denials.latest.truncate(MAX_EXAMPLES - 1);
-            let tool = tool.as_deref().map(visible);
-            denials.latest.push_front(
-                json!({"at": at, "tool": tool, "reason": visible(&reason), "run": run_title(&tenant, &run), "observed": observed}),
-            );
+        match (&receipt.rule, receipt.event.as_str()) {
+            (Some(rule), _) if receipt.observed.is_some() => self.observed.add(&receipt, rule),
+            (Some(rule), "denied") => self.denials.add(&receipt, rule),
+            (_, "erased") => {
+                self.denials.erase(&receipt.tenant, &receipt.run);
+                self.observed.erase(&receipt.tenant, &receipt.run);
+            }
+            _ => {}
         }
+        let Receipt { seq, at, event, run, tenant, observed, .. } = receipt;
         let counts = self.runs.entry((tenant, run)).or_default();
         counts.seq = seq;
         counts.at = at;
@@ -95,28 +93,30 @@ impl Tally {
         counts.cancelled |= event == "run_cancelled";
     }
 
-    /// `own` is the tenant whose pause the page's button ends. It is `None` on the owner's page.
-    pub(super) fn as_json(&self, own: Option<String>) -> Value {
-        let mut runs: Vec<_> = self.runs.iter().collect();
+    /// How far the receipts have been read, and the pauses. `own` is the tenant whose pause the page's button
+    /// ends. It is `None` on the owner's page.
+    pub(super) fn status(&self, own: Option<String>) -> Value {
+        let others = self.paused_by.keys().filter(|tenant| **tenant != own).flatten();
+        let paused_by = |tenant| self.paused_by.get(tenant).map(|person| visible(person));
+        json!({
+            "seq": self.seq, "is_behind": self.is_behind, "paused_by": paused_by(&own),
+            "all_paused_by": own.as_ref().and(paused_by(&None)),
+            "paused_tenants": others.map(|tenant| visible(tenant)).collect::<Value>(),
+        })
+    }
+
+    /// How many runs have all these words in their name or tenant, and the `most` latest of them.
+    pub(super) fn runs(&self, words: &str, most: usize) -> (usize, Value) {
+        let words = words.to_lowercase();
+        let has = |text: &str, word| text.to_lowercase().contains(word);
+        let mut runs = Vec::from_iter(self.runs.iter().filter(|((tenant, id), _)| {
+            words.split_whitespace().all(|word| has(id, word) || has(tenant, word))
+        }));
         runs.sort_by_key(|(_, counts)| Reverse(counts.seq));
         let run = |((tenant, id), counts): (&(String, String), _)| {
             let json = json!({"id": id, "name": run_title(tenant, id), "counts": counts});
             tenants::with_key(json, tenant)
         };
-        let others = self.paused_by.keys().filter(|tenant| **tenant != own).flatten();
-        let paused_by = |tenant| self.paused_by.get(tenant).map(|person| visible(person));
-        json!({
-            "is_behind": self.is_behind, "paused_by": paused_by(&own),
-            "all_paused_by": own.as_ref().and(paused_by(&None)),
-            "paused_tenants": others.map(|tenant| visible(tenant)).collect::<Value>(),
-            "runs": runs.into_iter().take(MAX_RUNS).map(run).collect::<Value>(),
-            "rules": busiest_first(&self.rules), "observed": busiest_first(&self.observed),
-        })
+        (runs.len(), runs.into_iter().take(most).map(run).collect())
     }
-}
-
-fn busiest_first(rules: &HashMap<String, Denials>) -> Value {
-    let mut rules: Vec<_> = rules.iter().collect();
-    rules.sort_by_key(|(rule, denials)| (Reverse(denials.count), *rule));
-    rules.into_iter().map(|(id, denials)| json!({"id": id, "denials": denials})).collect()
 }

@@ -96,12 +96,12 @@ pub(crate) fn give_blocking(
 ///
 /// The text gets the same strict parsing as a model's arguments, so a repeated key is not silently
 /// dropped, and a large integer is not rounded.
-pub(crate) fn parse_edit(source: &str, text: &str) -> Result<Answer, Failure> {
+pub(crate) fn parse_arguments(source: &str, text: &str) -> Result<Value, Failure> {
     match Boundary::new().admit(Call::parse("", text)) {
         Ok(_) if text.trim().is_empty() => {
             Err(Failure::about(source, "it is empty; write {} for no arguments"))
         }
-        Ok(call) => Ok(Answer::ApproveEdited(call.args().clone())),
+        Ok(call) => Ok(call.args().clone()),
         Err(denied) => Err(Failure::about(source, denied.reason())),
     }
 }
