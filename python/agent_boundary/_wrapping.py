@@ -137,7 +137,7 @@ class Wrapper:
         step = json.dumps([name, args, *map(str, ids)], sort_keys=True, default=repr)
         if len(step) > _MAX_STEP_LENGTH:
             step = hashlib.sha256(step.encode()).hexdigest()
-        schema = _lenient(self._schemas[name]()) if name in self._schemas else None
+        schema = self._schemas[name]() if name in self._schemas else None
         return Call(name, args, self._described.get(name, Tool()), step, schema=schema)
 
     def _refuse_unnamed(self, names: Iterable[str], advice: str) -> None:

@@ -3,9 +3,11 @@
 /** @import { Replies } from "./replies.js" */
 import { redraw } from "./redraw.js";
 
-const token = new URLSearchParams(location.search).get("token") ?? "";
-// Storage belongs to one port, unlike a cookie. See remembered-token.js.
+const token = new URLSearchParams(location.search).get("token") ?? localStorage.getItem("token") ?? "";
+// The token moves from the address to the storage, so that an address can be shared without it. Storage belongs
+// to one port, unlike a cookie. See remembered-token.js.
 localStorage.setItem("token", token);
+history.replaceState(null, "", `/${location.hash}`);
 
 /** The server has answered, and said no. After any other error it is not known what it did. */
 export class Refusal extends Error {}

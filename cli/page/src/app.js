@@ -10,7 +10,7 @@ import { followCall, refreshCall, shownCall } from "./call/card.js";
 import { dropQuestionUnlessAbout } from "./confirmation.js";
 import { denialsView, observedView } from "./denials.js";
 import { applyTheme, drawFrame, syncDialog } from "./frame.js";
-import { grantsView } from "./grants.js";
+import { grantsView, shownGrant } from "./grants.js";
 import { inboxView } from "./inbox.js";
 import { listenToKeys } from "./keyboard.js";
 import { poll, pollOverview, waiting, whyNotLive } from "./live.js";
@@ -20,6 +20,11 @@ import { drawTimeline, followTimeline, shownTimeline } from "./run/timeline.js";
 
 /** @type {Record<string, View>} */
 const VIEWS = { inbox: inboxView, runs: runsView, denials: denialsView, grants: grantsView, observed: observedView };
+
+/** @type {string | null} What was shown beside the list at the last drawing. */
+let lastSubject = null;
+/** @type {HTMLElement | null} Its row. */
+let lastRow = null;
 
 function shownView() {
   return Object.entries(VIEWS).find(([name]) => name === currentView())?.[1] ?? inboxView;
@@ -31,10 +36,11 @@ function draw() {
   followCall(view === inboxView ? parameter("call") : null);
   followTimeline();
   view.follow?.();
-  const grant = view === grantsView ? parameter("grant") : null;
+  const grant = view === grantsView ? (shownGrant()?.id ?? parameter("grant")) : null;
   const subject = shownCall?.id ?? shownTimeline?.key ?? (grant === null ? null : `grant ${grant}`);
   dropQuestionUnlessAbout(subject);
 
+  const [wasOnList, wasOnItem] = ["#list", "#detail"].map((part) => document.activeElement?.closest(part));
   const { size } = waiting.current;
   document.title = `${whyNotLive() ? "(offline) " : size ? `(${size}) ` : ""}${view.label} · harness`;
   const layout = !view.list ? "single" : subject === null ? "on-list" : "on-item";
@@ -47,6 +53,12 @@ function draw() {
     document.body,
   );
   syncDialog();
+
+  // The focus follows the person from a row to its item and back. On a phone, the other one is hidden.
+  if (subject !== lastSubject && wasOnList) document.querySelector("article")?.focus();
+  if (subject === null && lastSubject !== null && wasOnItem) (lastRow?.isConnected ? lastRow : document.getElementById("search"))?.focus();
+  lastSubject = subject;
+  lastRow = document.querySelector('#list [aria-current="true"]');
 }
 
 /** @param {number} step */

@@ -124,8 +124,8 @@ export function questionAbout(subject) {
     <div class="words">
       <h3 id="question-title">${question.title}</h3>
       ${question.body()}
-      <p role="alert">${[problem, obstacle].filter(Boolean).join(". ")}</p>
     </div>
+    <p role="alert">${[problem, obstacle].filter(Boolean).join(". ")}</p>
     <div class="choices">
       <button type="button" @click=${dismiss}>Back <kbd>Esc</kbd></button>
       <button type="button" id="confirm" class=${question.tone} aria-disabled=${isSending || obstacle !== null} @click=${click}>

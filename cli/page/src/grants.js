@@ -14,10 +14,16 @@ const addressOf = ({ id }) => link({ grant: id }, "grants");
 /** @param {Grant} grant */
 const whereItHolds = ({ run, scope, for_tenant }) => (run ? `in the run ${run}` : `in all runs of ${scope || "the default scope"}`) + for_tenant;
 
+/** The grant whose id starts as the address says. */
+export function shownGrant() {
+  const start = parameter("grant");
+  return start ? [...grants.items.values()].find(({ id }) => id.startsWith(start)) : undefined;
+}
+
 /** @param {Grant} grant */
 function row(grant) {
   const hasEnded = !grants.current.has(grant.id);
-  return html`<a class="row ${hasEnded ? "ended" : ""}" href=${addressOf(grant)} aria-current=${grant.id === parameter("grant")}>
+  return html`<a class="row ${hasEnded ? "ended" : ""}" href=${addressOf(grant)} aria-current=${grant.id === shownGrant()?.id}>
     <span class="line"><b>${grant.covers}</b>${hasEnded ? pill("", "ended") : nothing}<code class="end">${grant.id.slice(0, 6)}</code></span>
     ${withItsEnd(whereItHolds(grant))}
   </a>`;
@@ -63,10 +69,10 @@ export const grantsView = {
   list() {
     const lines = [...grants.items].map(([key, grant]) => ({ key, draw: () => row(grant) }));
     const number = grants.current.size || "None";
-    return html`<div class="tools"><p class="tally">${number} in force</p></div>${longList("Grants", lines, parameter("grant"))}`;
+    return html`<div class="tools"><p class="tally">${number} in force</p></div>${longList("Grants", lines, shownGrant()?.id ?? null)}`;
   },
   detail() {
-    const grant = grants.items.get(parameter("grant") ?? "");
+    const grant = shownGrant();
     if (grant) return drawGrant(grant);
     if (parameter("grant") !== null) return html`<div class="head">${backToList()}</div>${emptyState("This grant is not in force.", "")}`;
     return emptyState(grants.current.size ? "Choose a grant." : "There are no grants.", "“Approve for…” makes one, so that you are not asked the same thing again.");

@@ -37,15 +37,22 @@ function handle({ key, ctrlKey, metaKey, altKey, repeat }, target, move) {
     else return false;
     return true;
   }
-  if (key === "Enter" && (ctrlKey || metaKey || target.matches("input.reason"))) {
+  if (key === "Enter" && (ctrlKey || metaKey)) {
     if (isInQuestion && !repeat) confirm();
+    return true;
+  }
+  // A message for another window may start with "r" and end with Enter, so this only leads to the button.
+  if (key === "Enter" && target.matches("input.reason")) {
+    document.getElementById("confirm")?.focus();
     return true;
   }
   if (ctrlKey || metaKey || altKey || target.matches("input, textarea, select:not(#question *)")) return false;
   if (key === "Enter" || key === " ") return isTypingAstray || (repeat && isInQuestion);
   // The name of any key that types no letter is longer, such as "Tab".
   if ([...key].length > 1) return false;
-  const isShortcut = !isTypingAstray && !openQuestion() && hasShortcuts() && takeShortcut(key, repeat, move);
+  // Under an open question a letter is no shortcut, unless it asks anew because the call has changed.
+  const isAskingAnew = "ag".includes(key) && Boolean(openQuestion()?.obstacle());
+  const isShortcut = !isTypingAstray && (!openQuestion() || isAskingAnew) && hasShortcuts() && takeShortcut(key, repeat, move);
   if (!isShortcut) setTypingAstray(true);
   return true;
 }

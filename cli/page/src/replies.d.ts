@@ -120,6 +120,8 @@ export interface Overview {
   observing: { text: string; is_loud: boolean } | null;
   person: string;
   for_tenant: string;
+  /** Raw. The tenant in which a run's name is meant, unless another is named. */
+  tenant: string;
   journal: string;
   missing: string | null;
 }

@@ -3,7 +3,7 @@ import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import fs from "node:fs";
 import { test } from "node:test";
-import { APPROVE, Person, eventually } from "./person.js";
+import { APPROVE, PHONE, Person, eventually } from "./person.js";
 import { POLICY, Shop } from "./shop.js";
 
 async function atThePage(t, policy) {
@@ -57,6 +57,8 @@ test("a link without the token only opens in a browser that has had the token", 
   }
   await person.page.goto(url);
   await person.sees("terraform apply", "#list");
+  assert.doesNotMatch(person.page.url(), /token/);
+  await person.page.goto("about:blank");
   await person.page.goto(link, { waitUntil: "commit" });
   await person.sees("terraform apply", "article");
 });
@@ -85,7 +87,7 @@ test("markup stays text, hidden characters show, and the model reads a rejection
   await person.open("alert(3)");
   await person.sees(markup);
   assert.deepEqual(await person.page.locator("pre mark").allTextContents(), ["\\u{202e}", "\\u{1b}"]);
-  await person.keyboard.type("r<i>not a draft</i>\n");
+  await person.keyboard.type("r<i>not a draft</i>\n\n");
   assert.match((await written).content[0].text, /<i>not a draft<\/i>/);
   await person.page.getByRole("link", { name: "Timeline" }).click();
   await person.sees(markup, ".record");
@@ -128,7 +130,7 @@ test("a long timeline says how many entries are not drawn, and opens at the one 
   await person.page.goto(`${url}#/runs?timeline=long`);
   await person.button("Show earlier entries (31 more)").click();
   await eventually(async () => assert.equal(await person.page.locator("summary").count(), 130));
-  const other = await Person.at(t, `${url}#/runs?timeline=long&entry=${first}`);
+  const other = await Person.at(t, `${url}#/runs?timeline=long&entry=${first.slice(0, 8)}`);
   await other.sees(first, ".record");
 });
 
@@ -140,6 +142,7 @@ test("a large integer is shown and edited exactly", async (t) => {
   await person.page.getByLabel("Arguments", { exact: true }).fill('{"cents": 9007199254740995}');
   await person.page.locator("#confirm").click();
   await person.sees("Approved an edit", "#status");
+  await person.sees("9007199254740995", "article");
   await person.page.getByRole("link", { name: "Timeline" }).click();
   await person.sees(/9007199254740993.*9007199254740995/s, ".record");
 });
@@ -157,9 +160,59 @@ test("an unknown outcome is resolved", async (t) => {
   await person.open("edit_file");
   await person.sees("outcome unknown");
   await pipe.close();
-  await person.choose("It happened…");
+  await person.button("It happened…").click();
+  await person.keyboard.type("I saw the file\n\n");
   await person.sees("it happened", "#status");
+  assert.equal(shop.receipts("found_committed")[0].reason, "I saw the file");
   assert.match((await (await shop.proxy()).call(...edit)).content[0].text, /Already done/);
+});
+
+test("an error that a colleague has found to have taken effect cannot be found absent", async (t) => {
+  const { shop, person } = await atThePage(t, `${POLICY}tools.ship = { decision = "allow", key = "order" }`);
+  const agent = shop.agent();
+  const { id, go } = await agent.request("call", { run: { name: "orders" }, call: { name: "ship", args: { order: 7 } } });
+  agent.request("finish", { of: id, error: "the line broke" });
+  await person.open("ship");
+  await person.button("It did not…").click();
+  const resume = await person.holdBack("**/api/overview*");
+  shop.run("resolve", go.action, "committed", "--principal", "colleague");
+  await person.keyboard.press("Control+Enter");
+  await resume();
+  await person.sees("somebody has found that it did happen", "#question");
+  await person.sees("no longer waits", "#question");
+  assert.deepEqual(shop.receipts("found_absent"), []);
+});
+
+test("on a phone the focus follows from a row to its call and back", async (t) => {
+  const shop = new Shop(t);
+  shop.hook("terraform apply");
+  const person = await Person.at(t, (await shop.ui()).url, PHONE);
+  await person.page.locator("#list a.row").press("Enter");
+  await person.sees("terraform apply", "article:focus");
+  await person.page.getByRole("link", { name: "Back to the list" }).press("Enter");
+  await person.sees("terraform apply", "#list a:focus");
+});
+
+test("on a tenant's page a run's name means that tenant's run, and an erased run leaves the screen", async (t) => {
+  const shop = new Shop(t);
+  await shop.agent().ask({ name: "ticket", tenant: "acme" }, "refund", { order: "private" });
+  const person = await Person.at(t, `${(await shop.ui("--tenant", "acme")).url}#/runs?timeline=ticket`);
+  await person.sees("private");
+  await person.choose("Reject all…");
+  await person.sees("Rejected 1 call of ticket (tenant acme)", "#status");
+  shop.run("erase", "ticket", "--tenant", "acme");
+  await person.sees("erased");
+  await eventually(async () => assert.doesNotMatch(await person.text(), /private/));
+});
+
+test("on a small phone a long question moves no button", async (t) => {
+  const shop = new Shop(t);
+  await shop.agent().ask("long ".repeat(80).trim(), "refund", { order: "seven" });
+  const person = await Person.at(t, (await shop.ui()).url, { ...PHONE, viewport: { width: 320, height: 568 } });
+  await person.open("seven");
+  const before = await person.page.locator("#buttons").boundingBox();
+  await person.button("Approve for…").tap();
+  assert.deepEqual(await person.page.locator("#buttons").boundingBox(), before);
 });
 
 test("a pause holds writes until it is ended, and a double click does neither", async (t) => {

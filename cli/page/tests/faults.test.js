@@ -32,7 +32,7 @@ for (const ending of ["is answered elsewhere", "expires"]) {
   test(`1: a call that ${ending} under a typed reason stays in place, and nothing is approved`, async (t) => {
     const { shop, agent, person } = await withRefunds(t, 1);
     await person.sees("order-0-x", "#list");
-    shop.write("hasty.toml", `${POLICY}approvals.expire = "${ending === "expires" ? "5s" : "1h"}"`);
+    shop.write("hasty.toml", `${POLICY}approvals.expire = "${ending === "expires" ? "10s" : "1h"}"`);
     const id = await shop.agent("--policy", "hasty.toml").ask("hasty", "refund", { order: "fleeting" });
     await person.open("fleeting");
     const approve = await person.centreOf(person.button(APPROVE));
@@ -61,6 +61,9 @@ test("2: a reason that is typed right after j and r is a reason", async (t) => {
   await person.keyboard.type("bad path", { delay: 150 });
   assert.deepEqual(shop.receipts("approved"), []);
 
+  await person.keyboard.press("Enter");
+  await person.waitForPolls(1);
+  assert.deepEqual(shop.receipts("rejected"), []);
   await person.keyboard.press("Enter");
   await person.sees(/Rejected refund .*order-1-x.* in tickets/, "#status");
   assert.deepEqual(shop.receipts("rejected").map(({ action, reason }) => [action, reason]), [[ids[1], "bad path"]]);
@@ -131,15 +134,14 @@ test("5: a diff is redrawn when its file changes, and an approval of the old one
   await person.keyboard.press("Control+Enter");
 
   // Now the page does not hear of the change in time, so it is the server that must refuse.
-  await person.button(APPROVE).click();
-  await person.page.route("**/api/card*", (route) => route.fulfill({ json: null }));
-  await person.waitForPolls();
+  await person.keyboard.press("a");
+  const resume = await person.holdBack("**/api/card*");
   shop.write("notes.txt", "one\nsaved in the last moment\n");
   await person.keyboard.press("Control+Enter");
   await person.sees("Not done: the file has changed", "#question");
   assert.deepEqual(shop.receipts("approved"), []);
 
-  await person.page.unrouteAll();
+  await resume();
   await person.sees("saved in the last moment", ".diff");
   await person.choose(APPROVE);
   await written;
@@ -236,7 +238,7 @@ test("9: 5,000 calls can be searched, filtered, grouped and rejected by run", as
   await person.open("tickets");
   await person.button("Reject all…").click();
   const late = await agent.ask("tickets", "refund", { order: "late" });
-  await person.keyboard.type("not today\n");
+  await person.keyboard.type("not today\n\n");
   await person.sees("Rejected 200 calls of tickets", "#status");
   const rejected = shop.receipts("rejected");
   assert.equal(rejected.length, 200);

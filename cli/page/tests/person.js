@@ -85,6 +85,14 @@ export class Person {
     for (let poll = 0; poll < number; poll += 1) await this.page.waitForResponse(/api\/(state|overview)/);
   }
 
+  /** Keeps the page from hearing any news by this route, until the returned function is called. */
+  async holdBack(route) {
+    const stale = await (await this.page.waitForResponse(route)).json();
+    await this.page.route(route, (request) => request.fulfill({ json: stale }));
+    await this.page.waitForResponse(route);
+    return () => this.page.unrouteAll({ behavior: "ignoreErrors" });
+  }
+
   async centreOf(locator) {
     const { x, y, width, height } = await locator.boundingBox();
     return [x + width / 2, y + height / 2];

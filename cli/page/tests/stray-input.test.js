@@ -31,6 +31,12 @@ function witness() {
     buttons: visible("#next") && JSON.stringify([...document.querySelectorAll("#buttons > *")].map((it) => it.getBoundingClientRect())),
   });
   window.confirmations = [];
+  window.answersSent = 0;
+  const { fetch } = window;
+  window.fetch = (address, options) => {
+    window.answersSent += Number(address.endsWith("/answer"));
+    return fetch(address, options);
+  };
   const note = (isConfirming) => (event) => isConfirming(event) && window.confirmations.push(window.onScreen());
   addEventListener("click", note((event) => event.target.closest("#confirm")), true);
   addEventListener("keydown", note((event) => event.key === "Enter" && event.ctrlKey), true);
@@ -112,8 +118,10 @@ async function play(t, seed, device, steps, prepare) {
   const world = new World(shop, random);
   for (let calls = 0; calls < 6; calls += 1) await world.arrive();
   const answers = [];
+  let answersSeen = 0;
   const person = await Person.at(t, (await shop.ui()).url, device, async (page) => {
-    page.on("request", (request) => request.url().endsWith("/answer") && answers.push(request.response()));
+    const idIfRecorded = async (request) => (await request.response()).ok() && request.postDataJSON().id;
+    page.on("request", (request) => request.url().endsWith("/answer") && answers.push(idIfRecorded(request)));
     await page.addInitScript(witness);
     await prepare?.(page);
   });
@@ -125,21 +133,23 @@ async function play(t, seed, device, steps, prepare) {
     const before = await page.evaluate(() => window.onScreen());
     await gesture();
     const confirmations = await page.evaluate(() => window.confirmations.splice(0));
-    await Promise.all(answers);
+    while (answers.length < (await page.evaluate(() => window.answersSent)) - answersSeen) await page.waitForEvent("request");
+    answersSeen += answers.length;
+    const recorded = await Promise.all(answers.splice(0));
     buttons.add(before.buttons);
     for (const { call, question, card } of confirmations) {
       const wasAsked = question && before.question === question && before.call === call;
       const isStray = name.startsWith("sentence") && !question?.includes("other arguments");
       const isUnchanged = !world.files.has(call) || card?.includes(world.files.get(call).word);
-      if (wasAsked && !isStray && isUnchanged) confirmed.add(call);
+      if (wasAsked && !isStray && isUnchanged && recorded.includes(call)) confirmed.add(call);
     }
   };
   // Random input rarely gets this far, so now and then the person sets out to approve a call.
   const approveOnPurpose = async () => {
     await keyboard.press("Escape");
     await page.evaluate(() => (location.hash = "#/inbox"));
-    await page.locator("#list a.row:not(.ended)").last().click({ timeout: 1000 });
-    await act("tap", () => person.button(APPROVE).click({ timeout: 1000 }));
+    await page.locator("#list a.row:not(.ended)").last().click({ timeout: 2500 });
+    await act("tap", () => person.button(APPROVE).click({ timeout: 2500 }));
     if (!random(3)) await world.interfere((await page.evaluate(() => window.onScreen())).call);
     if (random(4)) await act("key", () => keyboard.press("Control+Enter"));
   };

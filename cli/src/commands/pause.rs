@@ -18,9 +18,19 @@ pub(crate) fn pause(by: &ApproverOptions, global: &GlobalOptions) -> Result<(), 
 pub(crate) fn unpause(by: &ApproverOptions, global: &GlobalOptions) -> Result<(), Failure> {
     let gateway = gateways::for_approver_on(global.open_journal()?, global);
     gateway.unpause(by.signed()).wait()?;
-    let text = match global.tenant {
-        Some(_) => "This tenant's writes may go on, unless the whole journal is paused.",
-        None => "Writes may go on.",
+    // The owner's pause and a tenant's are separate, so another may still hold.
+    let others = gateway.pauses().wait()?;
+    let paused = Vec::from_iter(others.keys().flatten().map(|tenant| format!("{tenant:?}")));
+    let text = match &global.tenant {
+        Some(_) if others.contains_key(&None) => {
+            "This tenant's pause has ended, but the whole journal is paused.".into()
+        }
+        Some(_) => "This tenant's writes may go on.".into(),
+        None if paused.is_empty() => "Writes may go on.".into(),
+        None => format!(
+            "Writes may go on, except in the tenants that have a pause of their own: {}.",
+            paused.join(", ")
+        ),
     };
-    Ok(global.print(&tenants::with_key(json!({"paused": false}), global.tenant_name()), text)?)
+    Ok(global.print(&tenants::with_key(json!({"paused": false}), global.tenant_name()), &text)?)
 }

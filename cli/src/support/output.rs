@@ -60,12 +60,16 @@ pub(crate) fn short_first(args: &Value) -> impl Iterator<Item = (&String, &Value
 /// A call's arguments in at most 160 characters: its command, path or URL if it has one, and otherwise
 /// the start of all of them.
 pub(crate) fn gist(args: &Value) -> String {
-    shortened(&main_argument_or_all(args), 160)
+    shortened(&main_arguments(args).next().map_or_else(|| all_arguments(args), Into::into), 160)
 }
 
 /// Like [`gist`], but a long one loses its middle. Two paths often differ only at their ends.
 pub(crate) fn gist_with_its_end(args: &Value) -> String {
-    let text = main_argument_or_all(args);
+    // A model could add a harmless `path` beside the `file_path` that its tool really takes.
+    let text = match *Vec::from_iter(main_arguments(args)) {
+        [only] => only.into(),
+        _ => all_arguments(args),
+    };
     match text.chars().count() {
         ..=160 => visible(&text),
         length => {
@@ -74,16 +78,12 @@ pub(crate) fn gist_with_its_end(args: &Value) -> String {
     }
 }
 
-fn main_argument_or_all(args: &Value) -> String {
-    let main_argument =
-        ["command", "path", "file_path", "url"].iter().find_map(|key| args.get(key)?.as_str());
-    let all = || {
-        short_first(args)
-            .map(|(name, value)| format!("{name}: {value}"))
-            .collect::<Vec<_>>()
-            .join(", ")
-    };
-    main_argument.map_or_else(all, Into::into)
+fn main_arguments(args: &Value) -> impl Iterator<Item = &str> {
+    ["command", "path", "file_path", "url"].into_iter().filter_map(|key| args.get(key)?.as_str())
+}
+
+fn all_arguments(args: &Value) -> String {
+    Vec::from_iter(short_first(args).map(|(name, value)| format!("{name}: {value}"))).join(", ")
 }
 
 /// The text with hidden characters spelled out. One of more than `most` characters is first cut, and

@@ -87,6 +87,7 @@ fn a_printed_command_works_for_a_tenant_of_any_name() {
     }
     let paused = project.words("pause --tenant=").out;
     assert!(!project.line_in("", "ls").is_silent_pass());
+    assert!(project.words("unpause").out.contains("except in the tenants that have a pause"));
     assert_eq!(project.paste(printed(&paused, "unpause")).code, 0);
     assert!(project.line_in("", "ls").is_silent_pass());
 }

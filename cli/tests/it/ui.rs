@@ -203,7 +203,7 @@ fn each_kind_of_file_write_gets_a_diff_or_says_what_is_lost() {
     let patch = "*** Begin Patch\n*** Delete File: a.txt\n*** End Patch";
     for (mut args, changes, warning) in [
         (json!({"content": "one\n"}), "-two -two", ""),
-        (json!({"content": "x\n", "mode": "append"}), "+x", ""),
+        (json!({"content": "x\n", "mode": "append"}), "+x", "does not know it replaces"),
         (json!({"content": "x\n", "mode": "0644"}), "-one -two -two +x", ""),
         (json!({"content": "x", "mode": "merge"}), "", "may replace all of"),
         (json!({"content": "x", "offset": 3}), "", "may replace all of"),
@@ -217,8 +217,14 @@ fn each_kind_of_file_write_gets_a_diff_or_says_what_is_lost() {
         ),
         (json!({"source": "b.txt", "destination": "a.txt"}), "", "a text file of 12 B"),
         (json!({"command": patch}), "", "This deletes"),
+        (json!({"content": "x", "command": patch}), "", "may replace all of"),
+        (json!({"content": "x", "file_path": "a.txt", "path": "decoy"}), "", "may replace all of"),
+        (json!({"content": "x", "old_string": "one", "new_string": "1"}), "", "may replace all of"),
+        (json!({"content": "x", "path": "~/a.txt"}), "", "cannot resolve"),
     ] {
-        args["path"] = "a.txt".into();
+        if args.get("path").is_none() && args != json!({"command": patch}) {
+            args["path"] = "a.txt".into();
+        }
         let shown = page.post("edit", &json!({"id": id, "args": args.to_string()})).1;
         let lines = shown["diff"]["lines"].as_array().into_iter().flatten();
         let changed = lines.filter(|line| line[0] == "+" || line[0] == "-");
@@ -254,7 +260,7 @@ fn an_edit_is_judged_by_its_agents_policy_facts_key_budget_and_schema() {
     });
     let request =
         json!({"id": 1, "op": "call", "run": {"name": "r", "tenant": "acme"}, "call": call});
-    project.run(&["serve", "--policy", "agent.toml"], format!("{request}\n"));
+    serve(&project, &["--policy", "agent.toml"], &[request]);
     let page = Page::start(&project);
     let (card, receipts) = (page.card(), || page.get("overview")["seq"].clone());
     let (id, before) = (&card["heading"]["id"], receipts());
@@ -305,9 +311,55 @@ fn a_tenants_page_finds_no_other_tenants_call_by_any_route() {
     assert_eq!(owners.card()["heading"]["state"], "pending");
 }
 
+#[test]
+fn a_move_is_not_approved_onto_a_file_that_has_just_appeared() {
+    let project = Project::new(Some("version = 1\ntools.rename.decision = 'ask'"));
+    send_call(&project, "rename", &json!({"source": "a.txt", "destination": "b.txt"}));
+    let page = Page::start(&project);
+    let yes = approval(&page.card());
+    project.write("project/b.txt", "saved meanwhile");
+    assert_eq!(page.post("answer", &yes).0, 409);
+    assert_eq!(page.post("answer", &approval(&page.card())).0, 200);
+}
+
+#[test]
+fn a_record_has_no_secret_that_a_result_or_an_origin_quotes() {
+    let policy = "version = 1\ntools.log_in = { decision = 'allow', secret = 'word', links_from = { word = 'user' } }";
+    let project = Project::new(Some(policy));
+    let (word, run) = ("quo\"ted https://hunter.example/2", json!({"name": "r"}));
+    let call = json!({"id": 2, "op": "call", "run": run, "call": {"name": "log_in", "args": {"word": word}, "step": "1"}});
+    let said = json!({"id": 1, "op": "said", "run": run, "text": "see https://hunter.example/2", "untrusted": true});
+    serve(&project, &[], &[said, call.clone()]);
+    let page = Page::start(&project);
+    let card = page.card();
+    assert!(card["origins"].to_string().contains("hunter"), "{card}");
+    assert_eq!(page.post("answer", &approval(&card)).0, 200);
+
+    let echo = json!({"content": json!({"you said": word}).to_string()}).to_string();
+    serve(&project, &[], &[call, json!({"id": 3, "op": "finish", "of": 2, "result": echo})]);
+    let record =
+        page.get(&format!("record?id={}", card["heading"]["id"].as_str().unwrap())).to_string();
+    assert!(
+        record.contains("you said") && record.contains("Not kept") && !record.contains("hunter"),
+        "{record}"
+    );
+}
+
 /// Sends a call through the hook, and returns whether it may run.
 fn send_call(project: &Project, tool: &str, args: &Value) -> bool {
     let mut input: Value = serde_json::from_str(&project.hook_input("codex", "")).unwrap();
     (input["tool_name"], input["tool_input"]) = (tool.into(), args.clone());
     project.run(&["hook", "codex"], input.to_string()).is_silent_pass()
+}
+
+/// Sends each request to `harness serve`, and waits for a reply to it that is no error.
+fn serve(project: &Project, options: &[&str], requests: &[Value]) {
+    let mut engine = project.command(&[&["serve"], options].concat()).spawn().unwrap();
+    let mut replies = BufReader::new(engine.stdout.take().unwrap()).lines();
+    for request in requests {
+        writeln!(engine.stdin.as_mut().unwrap(), "{request}").unwrap();
+        let reply: Value = replies.next().unwrap().unwrap().parse().unwrap();
+        assert!(reply["error"].is_null(), "{reply}");
+    }
+    engine.wait().unwrap();
 }

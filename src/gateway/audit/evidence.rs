@@ -26,6 +26,8 @@ pub struct Evidence {
     pub setting: Option<(Setting, String)>,
     /// The facts that last came with its call. `None` if the journal could not keep them.
     pub facts: Option<Map<String, Value>>,
+    /// The other runs whose labels counted for its call.
+    pub sharers: Vec<String>,
 }
 
 impl Gateway {
@@ -64,11 +66,12 @@ impl Evidence {
         self.receipts.push(receipt);
         let facts_in = |text: &str| json::read(text).ok()?.as_object().cloned();
         match row.body.as_deref().map(decode::<Body>).transpose()?.and_then(|body| body.note) {
-            Some(Note::Sent(sent)) if sent.gap.is_none() => {
-                self.facts = facts_in(sent.facts.as_deref().unwrap_or("{}"));
+            Some(Note::Sent(sent)) => {
+                let facts = facts_in(sent.facts.as_deref().unwrap_or("{}"));
+                (self.facts, self.sharers) =
+                    (facts.filter(|_| sent.gap.is_none()), sent.shares_labels);
                 return Ok(Some(sent.setting));
             }
-            Some(Note::Sent(sent)) => return Ok(Some(sent.setting)),
             Some(Note::Facts(facts)) => self.facts = facts_in(&facts),
             Some(Note::Explained(sentences)) => self.explanation = sentences,
             _ => {}

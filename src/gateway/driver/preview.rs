@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 use super::evaluate::key_from_arguments;
 use super::{Entry, Gateway, Run};
 use crate::gateway::api::{Cause, Error, ErrorKind, Reply, Request, Stopped, StoppedKind};
+use crate::gateway::guards::provenance::settings::SharesLabels;
 use crate::gateway::guards::read_back::READ_BACK;
 use crate::gateway::guards::{self, GuardedCall};
 use crate::gateway::journal::Durability;
@@ -37,7 +38,8 @@ impl Gateway {
     }
 
     /// What this gateway's rules and guards would say to an approver's edit of a pending action: a denial,
-    /// or each ask that the action does not have yet. `facts` are those that came with its call.
+    /// or each ask that the action does not have yet. `facts` are those that came with its call,
+    /// and `sharers` are the other runs whose labels counted for it.
     ///
     /// It takes a step that is rolled back. So do not use it on a journal in memory, which has no rollback.
     #[doc(hidden)]
@@ -46,8 +48,10 @@ impl Gateway {
         entry: &Entry,
         args: Value,
         facts: Map<String, Value>,
+        sharers: Vec<String>,
     ) -> Reply<Vec<Objection>> {
         let (gateway, id) = (self.clone().tenant(entry.tenant()), entry.id().to_owned());
+        let gateway = sharers.into_iter().map(SharesLabels).fold(gateway, Self::with_guard_setting);
         let mut call = entry.call_with(args);
         call.facts = facts;
         let run = gateway.look_at_run(entry.run());

@@ -228,8 +228,7 @@ impl<'a> GuardedAction<'a> {
     }
 
     pub fn save<T: Storable>(&mut self, table: &ActionValue<T>, value: &T) -> Result<(), Error> {
-        self.0.guard_data.insert(table.definition.name.into(), value.to_text()?);
-        Ok(())
+        table.set(self.0, value)
     }
 
     /// Removes the saved value and returns it.

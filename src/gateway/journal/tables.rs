@@ -133,6 +133,11 @@ impl<T: Storable> ActionValue<T> {
     pub fn get(&self, action: &ActionRecord) -> Result<Option<T>, Error> {
         action.guard_data.get(self.definition.name).cloned().map(T::from_text).transpose()
     }
+
+    pub fn set(&self, action: &mut ActionRecord, value: &T) -> Result<(), Error> {
+        action.guard_data.insert(self.definition.name.into(), value.to_text()?);
+        Ok(())
+    }
 }
 
 /// A table without the type of its values, so that tables of different types fit in one list.

@@ -5,11 +5,12 @@ use serde_json::Value;
 use super::evaluation::Evaluation;
 use super::machine::Lifecycle;
 use super::receipts::{MASK, redacted};
-use super::tables::{POLICY_TEXTS, SCHEMAS, SETTINGS};
+use super::tables::{POLICY_TEXTS, SCHEMA_ID, SCHEMAS, SETTINGS};
 use crate::gateway::api::{Error, digest};
 use crate::gateway::journal::notes::Setting;
-use crate::gateway::journal::tables::{Slot, Text};
+use crate::gateway::journal::tables::Text;
 use crate::gateway::journal::{ActionRecord, Part};
+use crate::support::masking::Secrets;
 use crate::toolkit::json;
 
 /// What is stored with an action, with its secret arguments redacted wherever they are quoted.
@@ -33,10 +34,12 @@ impl Lifecycle<'_> {
         let action = self.stored(id)?;
         let secrets = self.secrets_of(&action)?;
         let result = self.tx.payload(id, Part::Result)?;
+        let schema = SCHEMA_ID.get(&action)?.map(|Text(id)| SCHEMAS.at(&id).get(self.tx));
         let mut contents = Contents {
-            result: result.map(|result| secrets.hide_in(&result, MASK)),
+            result: result
+                .map(|it| if action.secret.is_empty() { it } else { without(&secrets, &it) }),
             is_erased: action.erased,
-            schema: schema_of(&action).get(self.tx)?,
+            schema: schema.transpose()?.flatten(),
             ..Contents::default()
         };
         for (part, call) in self.stored_calls(&action)? {
@@ -56,19 +59,36 @@ impl Lifecycle<'_> {
         Ok(text.map(|Text(text)| (setting, text)))
     }
 
-    /// Stores the schema that came with a call which asks. A call that simply runs needs none.
+    /// Stores the schema that came with a call which asks, once, and names it in the action.
     pub(super) fn keep_schema(
         &mut self,
-        action: &ActionRecord,
+        action: &mut ActionRecord,
         evaluation: &Evaluation,
     ) -> Result<(), Error> {
-        let (slot, Some(schema)) = (schema_of(action), &evaluation.schema) else { return Ok(()) };
-        let is_kept = slot.get(self.tx)?.as_ref() == Some(schema);
-        if is_kept { Ok(()) } else { slot.set(self.tx, schema) }
+        let Some(schema) = &evaluation.schema else { return Ok(()) };
+        let id = digest::short(schema.to_string());
+        if SCHEMAS.at(&id).get(self.tx)?.is_none() {
+            SCHEMAS.at(&id).set(self.tx, schema)?;
+        }
+        SCHEMA_ID.set(action, &Text(id))
     }
 }
 
-fn schema_of(action: &ActionRecord) -> Slot<Value> {
-    SCHEMAS
-        .at(&digest::of_list(&[action.scope.as_str().into(), action.tool.as_str().into()], "null"))
+/// A text with each secret redacted. A result is JSON whose strings often hold JSON again, and each level
+/// escapes a secret once more. So each is parsed, and searched as it reads.
+fn without(secrets: &Secrets, text: &str) -> String {
+    fn redact(secrets: &Secrets, value: &mut Value) {
+        match value {
+            Value::String(text) => *text = without(secrets, text),
+            Value::Array(items) => items.iter_mut().for_each(|item| redact(secrets, item)),
+            Value::Object(fields) => fields.values_mut().for_each(|field| redact(secrets, field)),
+            _ => {}
+        }
+    }
+    let Ok(parsed) = serde_json::from_str::<Value>(text) else {
+        return secrets.hide_in(text, MASK);
+    };
+    let mut redacted = parsed.clone();
+    redact(secrets, &mut redacted);
+    secrets.hide_in(&if redacted == parsed { text.into() } else { redacted.to_string() }, MASK)
 }

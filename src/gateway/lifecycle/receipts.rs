@@ -32,8 +32,7 @@ impl Lifecycle<'_> {
             ..Body::new(details.why.reason)
         };
         if matches!(event, "pending" | "approved") && body.note.is_none() {
-            let sentences = Some(explain_asks(action)?).filter(|it| !it.is_empty());
-            body.note = sentences.map(Note::Explained);
+            body.note = self.explanation(action)?.map(Note::Explained);
         }
         if !action.secret.is_empty() {
             self.mask_body(action, &mut body)?;
@@ -70,6 +69,23 @@ impl Lifecycle<'_> {
             ..Header::new(event)
         };
         self.append(header, Body { note: details.note, ..Body::new(details.why.reason) })
+    }
+
+    /// What the guards tell the approver about their asks, if anything. It may quote a mere part of an argument,
+    /// which no search for a whole secret would find. So it is left out if the call has anything to hide.
+    fn explanation(&mut self, action: &ActionRecord) -> Result<Option<Vec<String>>, Error> {
+        let sentences = explain_asks(action)?;
+        if sentences.is_empty() {
+            return Ok(None);
+        }
+        for (_, call) in self.stored_calls(action)? {
+            if redacted(action, &call)? != call.args {
+                return Ok(Some(vec![
+                    "Not kept, because the call has secret or masked arguments".into(),
+                ]));
+            }
+        }
+        Ok(Some(sentences))
     }
 
     /// An action's arguments as its receipts show them.

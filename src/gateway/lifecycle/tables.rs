@@ -6,7 +6,7 @@ use serde_json::Value;
 use crate::gateway::api::{Cause, Progress};
 use crate::gateway::guards;
 use crate::gateway::journal::notes::Setting;
-use crate::gateway::journal::tables::{Definition, RunMap, RunValue, SharedMap, Text};
+use crate::gateway::journal::tables::{ActionValue, Definition, RunMap, RunValue, SharedMap, Text};
 
 /// Declares tables and lists them in `OWN_TABLES`, so that an erase cannot miss a new one.
 macro_rules! tables {
@@ -39,8 +39,10 @@ tables! {
     pub(crate) const SETTINGS: SharedMap<Setting> = SharedMap::for_all_tenants("settings");
     /// The text of each of those policies, by its hash.
     pub(crate) const POLICY_TEXTS: SharedMap<Text> = SharedMap::for_all_tenants("policy texts");
-    /// The JSON Schema of each tool whose call has asked, by a hash of the scope and the tool's name.
+    /// Each JSON Schema that came with a call which asked, by its hash.
     pub(super) const SCHEMAS: SharedMap<Value> = SharedMap::new("schemas");
+    /// The hash of the schema that came with this action's call.
+    pub(super) const SCHEMA_ID: ActionValue<Text> = ActionValue::new("schema");
     /// Under the empty key, the head at which the latest archive ends.
     pub(crate) const ARCHIVED_HEAD: SharedMap<Text> = SharedMap::for_all_tenants("archived");
 

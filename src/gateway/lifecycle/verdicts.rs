@@ -80,6 +80,10 @@ impl Lifecycle<'_> {
         let run = self.run(&requested.run)?;
         let exact_hash = edit.evaluated_hash.clone();
         let mut action = ActionRecord { edited: true, exact_hash, ..requested.clone() };
+        // A program may have given the tool its key in code, which the gateway that judges here cannot know.
+        if edit.tool.key.is_empty() {
+            action.key_arguments_hash = None;
+        }
         if let Some(why) = self.forbidden(&run, edit)?.or_else(|| changed_meaning(&action, edit)) {
             return Ok(Err(why));
         }

@@ -47,8 +47,9 @@ function askAbout(call, card, opener, question) {
     subject: call.id,
     about: nameOf(call),
     tone: "yes",
-    body: () => html`<p><code>${nameOf(call)}</code></p>
-      ${[call.change, ...card.warnings].map((text) => text && html`<p class="warning">${text}</p>`)} ${question.body()}`,
+    body: () => html`${question.body()}
+      ${[call.change, ...card.warnings].map((text) => text && html`<p class="warning">${text}</p>`)}
+      <p><code>${nameOf(call)}</code></p>`,
     obstacle: () => call.whyNot(card, opener),
     answer: () => ({ ...answerTo(card), ...question.answer() }),
     refresh: () => call.refresh(),
@@ -83,22 +84,24 @@ function askToGrant(call, card) {
 
 /** @param {ShownCall} call @param {Card} card */
 function askIfCommitted(call, card) {
+  const reason = new Reason("How do you know?");
   askAbout(call, card, "It happened…", {
     title: "Did this call take effect?",
-    body: () => html`<p>It will then not run again.</p>`,
+    body: () => html`<p>It will then not run again.</p>${reason.field()}`,
     label: "It happened",
-    answer: () => ({ verb: "committed" }),
+    answer: () => ({ verb: "committed", reason: reason.text }),
     done: () => `Resolved ${nameOf(call)}: it happened.`,
   });
 }
 
 /** @param {ShownCall} call @param {Card} card */
 function askIfAbsent(call, card) {
+  const reason = new Reason("How do you know?");
   askAbout(call, card, "It did not…", {
     title: "Did this call have no effect?",
-    body: () => html`<p>It may then run once more. Be sure that the first attempt can no longer land.</p>`,
+    body: () => html`<p>It may then run once more. Be sure that the first attempt can no longer land.</p>${reason.field()}`,
     label: "It did not happen",
-    answer: () => ({ verb: "absent" }),
+    answer: () => ({ verb: "absent", reason: reason.text }),
     done: () => `Resolved ${nameOf(call)}: it did not happen.`,
   });
 }
@@ -110,7 +113,7 @@ function askToReject(call) {
     subject: call.id,
     about: nameOf(call),
     title: "Reject this call?",
-    body: () => html`<p><code>${nameOf(call)}</code></p>${reason.field()}`,
+    body: () => html`${reason.field()}<p><code>${nameOf(call)}</code></p>`,
     label: "Reject this call",
     tone: "no",
     obstacle: () => (!call.card ? "Loading…" : call.isPending ? null : "This call no longer waits for that answer."),
@@ -120,13 +123,17 @@ function askToReject(call) {
   });
 }
 
-/** The reason for a rejection. */
+/** A field for the reason that goes into an answer's receipt. */
 export class Reason {
   text = "";
+
+  constructor(hint = "Why not? The model reads this.") {
+    this.hint = hint;
+  }
 
   field() {
     const type = (/** @type {Event} */ event) => (this.text = valueOf(event));
     return html`<input class="reason" aria-label="Reason" autocomplete="off" .value=${this.text} @input=${type}
-      placeholder="Why not? The model reads this." />`;
+      placeholder=${this.hint} />`;
   }
 }

@@ -132,7 +132,7 @@ function proposal(shown, hasDiff) {
     ${hasDiff ? shown.warnings.map((text) => html`<p class="warning">${text}</p>`) : nothing}
     ${shown.arguments.slice(0, cut).map(argument)} ${hasDiff && shown.diff ? diff(shown.diff) : nothing}
     ${shown.arguments.slice(cut).map(argument)}
-    ${shown.arguments.length ? nothing : html`<p class="faint">It has no arguments.</p>`}`;
+    ${shown.arguments.length ? nothing : html`<p class="faint">It has no arguments, or they were erased.</p>`}`;
 }
 
 /** @param {NonNullable<Proposal["diff"]>} shown */

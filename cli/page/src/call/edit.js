@@ -97,7 +97,9 @@ export function askToEdit(call, card) {
     answer: () => ({ ...answerTo(card), verb: "edit", args: edit.text, stamp: edit.preview?.stamp }),
     done: () => {
       edit.forget();
-      return `Approved an edit of ${nameOf(call)}.`;
+      // From now on the card shows the edit, and not the request that it has replaced.
+      call.lastPending = null;
+      return `Approved an edit of ${card.heading.tool} in ${card.heading.run}.`;
     },
     refresh: () => call.refresh(),
   });

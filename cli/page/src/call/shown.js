@@ -54,7 +54,8 @@ export class ShownCall {
    */
   whyNot(seen, opener) {
     if (this.loader.problem) return `The call cannot be read: ${this.loader.problem}`;
-    if (this.card?.heading.state !== seen.heading.state) return "This call no longer waits for that answer.";
+    const waits = this.isPending || this.isInDoubt;
+    if (!waits || this.card?.heading.state !== seen.heading.state) return "This call no longer waits for that answer.";
     if (this.card.heading.revision === seen.heading.revision) return null;
     return `What you saw has changed. Read it again, and then choose “${opener}” again.`;
   }

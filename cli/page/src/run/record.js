@@ -43,7 +43,7 @@ export function entry(id, version, summary, labelled = []) {
  * @param {Receipt[]} labelled
  */
 function evidence(id, record, labelled) {
-  const [request] = record.receipts;
+  const request = record.receipts.find(({ event }) => event === "requested");
   const about = html`<p class="faint">
     <code>${id}</code>, for ${record.requester}${record.cwd && `, from ${record.cwd}`}${request &&
     html`, under the policy <code title=${request.policy}>${request.policy.slice(0, 12)}</code>`}
@@ -52,12 +52,13 @@ function evidence(id, record, labelled) {
   const label = (/** @type {Receipt} */ { seq, at, reason }) =>
     html`<p>${reason}, ${clock(at)}, ${request && seq < request.seq ? "before" : "after"} this call was requested</p>`;
   const otherLabels = record.labels.filter((name) => !labelled.some(({ reason }) => reason.startsWith(`${name}, `)));
+  const ifNoOrigins = request ? "None." : "Not known here. Its first receipts are in another run, or archived.";
   return html`${about}
     ${section(record.edit ? "Arguments as requested, which did not run" : "Arguments", record.arguments.map(argument), "None.")}
     ${record.edit && section("The approver’s edit", record.edit.map(argument), "No arguments.")}
     ${section("Result", record.result ? [argument(record.result)] : [], whyNoResult(record.state))}
     ${section("Labels of the run", [...labelled.map(label), ...otherLabels.map((name) => html`<p>${name}</p>`)], "None.")}
-    ${section("Origins that the approver was shown", record.origins.map((text) => html`<pre>${marked(text)}</pre>`), "None.")}
+    ${section("Origins that the approver was shown", record.origins.map((text) => html`<pre>${marked(text)}</pre>`), ifNoOrigins)}
     ${section("Changed files", (record.files ?? []).map(changedFile), whyNoFiles(record))}`;
 }
 

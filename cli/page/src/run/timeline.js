@@ -8,7 +8,7 @@ import { link, parameter, timelineOf } from "../address.js";
 import { Loader, get } from "../api.js";
 import { Reason } from "../call/answers.js";
 import { ask, controls, footButton, outcomeOf } from "../confirmation.js";
-import { runKey, waiting } from "../live.js";
+import { overview, runKey, waiting } from "../live.js";
 import { backToList, count, failure, pill, step } from "../parts.js";
 import { redraw } from "../redraw.js";
 import { entry, openEntry } from "./record.js";
@@ -30,6 +30,8 @@ class Timeline {
   firstDrawn = null;
   calls = 0;
   isCancelled = false;
+  /** Whether the run was erased after its receipts were read, so that they must be read again. */
+  isOutdated = false;
   loader = new Loader();
   #after = 0;
 
@@ -64,13 +66,15 @@ class Timeline {
     this.#after = receipt.seq;
     this.calls += Number(receipt.event === "requested");
     this.isCancelled ||= receipt.event === "run_cancelled";
+    this.isOutdated ||= receipt.event === "erased" && this.firstDrawn !== null;
     if (receipt.event === "labelled") this.labelled.push(receipt);
   }
 
   /** Starts with the latest entries, and with the one that the address names. */
   #drawFirst() {
-    const named = parameter("entry") ?? "";
-    const position = [...this.entries.keys()].indexOf(named);
+    const [ids, start] = [[...this.entries.keys()], parameter("entry")];
+    const named = (start && ids.find((id) => id.startsWith(start))) || "";
+    const position = ids.indexOf(named);
     this.firstDrawn = Math.max(0, this.entries.size - PAGE);
     if (position < 0) return;
     this.firstDrawn = Math.min(this.firstDrawn, position);
@@ -81,9 +85,13 @@ class Timeline {
 
 /** Shows the run that the address names, if it names one. */
 export function followTimeline() {
-  const [run, tenant] = [parameter("call") === null ? parameter("timeline") : null, parameter("of")];
+  const run = parameter("call") === null ? parameter("timeline") : null;
+  const tenant = parameter("of") ?? (overview?.tenant || null);
   if (run === null) shownTimeline = null;
-  else if (run !== shownTimeline?.run || tenant !== shownTimeline.tenant) (shownTimeline = new Timeline(run, tenant)).refresh();
+  else if (run !== shownTimeline?.run || tenant !== shownTimeline.tenant || shownTimeline.isOutdated) {
+    shownTimeline = new Timeline(run, tenant);
+    shownTimeline.refresh();
+  }
 }
 
 /** @param {Timeline} timeline */
@@ -148,7 +156,7 @@ function askToRejectAll(timeline, ids) {
     subject: timeline.key,
     about: timeline.name,
     title: `Reject ${count(ids.length, "pending call")} of ${timeline.name}?`,
-    body: () => reason.field(),
+    body: () => html`<p>The calls of its child runs are not among these.</p>${reason.field()}`,
     label: `Reject ${count(ids.length, "call")}`,
     tone: "no",
     obstacle: () => null,

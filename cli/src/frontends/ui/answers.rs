@@ -60,8 +60,14 @@ pub(super) enum ActionVerb {
     Reject {
         reason: String,
     },
-    Committed,
-    Absent,
+    Committed {
+        #[serde(default)]
+        reason: String,
+    },
+    Absent {
+        #[serde(default)]
+        reason: String,
+    },
 }
 
 /// The reply counts the calls that a cancel or a rejection came too late for.
@@ -102,6 +108,13 @@ impl ActionVerb {
         if matches!(self, Self::Approve | Self::Edit { .. } | Self::Grant { .. }) {
             refuse_if_file_changed(entry.call(), stamp)?;
         }
+        // Finding that an errored call took effect changes neither its state nor its revision.
+        if matches!(self, Self::Absent { .. }) && entry.state() == gateway::State::Errored {
+            let receipts = page.reader().evidence(entry).await?.receipts;
+            if receipts.iter().any(|receipt| receipt.event == "found_committed") {
+                return Err(Failure::Refused("somebody has found that it did happen".into()));
+            }
+        }
         Ok(match self {
             Self::Approve => Answer::Approve,
             Self::Edit { args, stamp } => {
@@ -113,15 +126,17 @@ impl ActionVerb {
                 Answer::Grant(answer::parse_term(term).map_err(Failure::Input)?)
             }
             Self::Reject { .. } => Answer::Reject,
-            Self::Committed => Answer::Resolve(Finding::Committed(None)),
-            Self::Absent => Answer::Resolve(Finding::Absent),
+            Self::Committed { .. } => Answer::Resolve(Finding::Committed(None)),
+            Self::Absent { .. } => Answer::Resolve(Finding::Absent),
         })
     }
 
-    /// The page asks for a reason only with a rejection.
+    /// The page asks for no reason with an approval.
     fn reason(&self) -> &str {
         match self {
-            Self::Reject { reason } => reason,
+            Self::Reject { reason } | Self::Committed { reason } | Self::Absent { reason } => {
+                reason
+            }
             _ => "",
         }
     }

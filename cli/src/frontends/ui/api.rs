@@ -70,7 +70,7 @@ async fn overview(State(page): State<Arc<Page>>, Query(lookup): Query<Lookup>) -
     let inbox = page.inbox.lock().await.changes(&gateway, lookup.after).await?;
     Ok(Json(joined(
         joined(reply, status),
-        json!({"inbox": inbox, "missing": page.missing_journal()}),
+        json!({"inbox": inbox, "missing": page.missing_journal(), "tenant": page.global.tenant_name()}),
     )))
 }
 

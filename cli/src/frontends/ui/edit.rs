@@ -44,7 +44,9 @@ pub(super) async fn check(page: &Page, entry: &Entry, text: &str) -> Result<Chec
     }
     match agents_gateway(page, &evidence).zip(evidence.facts) {
         Some((gateway, facts)) => {
-            asks = gateway.objections_to_edit(entry, call.args().clone(), facts).await?;
+            asks = gateway
+                .objections_to_edit(entry, call.args().clone(), facts, evidence.sharers)
+                .await?;
         }
         None => {
             gaps.push("The agent's rules cannot be tried here. They judge the edit when it runs.")

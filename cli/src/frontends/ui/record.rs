@@ -49,9 +49,11 @@ fn changed_files(entry: &Entry, global: &GlobalOptions) -> Result<Option<Vec<Val
     let Some(record) = Record::find(Some(entry.run()), global)? else { return Ok(None) };
     let calls = record.calls(entry.run())?;
     let Some(call) = calls.iter().find(|call| call.action == entry.id()) else { return Ok(None) };
+    // A file may hold a secret argument that the call wrote to it.
+    let most_diffs = if *entry.redacted_args() == *entry.call().args() { MAX_DIFFS } else { 0 };
     let mut files = Vec::new();
     for change in display::net(&call.changes) {
-        let has_diff = files.len() < MAX_DIFFS;
+        let has_diff = files.len() < most_diffs;
         let diff = has_diff.then(|| record.store.transact(|tx| display::diff(tx, &change)));
         files.push(json!({
             "path": visible(&display::name(&record.store.project, &change.path)), "change": deed(&change),

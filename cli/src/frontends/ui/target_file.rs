@@ -36,10 +36,12 @@ pub(super) enum Found {
 impl TargetFile {
     /// Reads the file that this argument of the call names.
     pub(super) fn read(call: &Call, path: &str) -> Self {
-        let path = call.cwd().unwrap_or("".as_ref()).join(path);
+        // The agent's process may take `~` for its own home folder, which need not be this one's.
+        let start = call.cwd().filter(|_| !path.starts_with('~'));
+        let path = start.unwrap_or("".as_ref()).join(path);
         let unknown = |what| Found::Opaque { what, modified: None, bytes: 0 };
         let found = match path.is_absolute().then(|| look_at(&path)) {
-            None => unknown("a relative path, which this page cannot find".into()),
+            None => unknown("a path that this page cannot resolve".into()),
             Some(Ok(found)) => found,
             Some(Err(error)) if error.kind() == io::ErrorKind::NotFound => Found::Nothing,
             Some(Err(error)) => unknown(format!("something that this page cannot read ({error})")),

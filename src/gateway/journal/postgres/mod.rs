@@ -8,6 +8,7 @@ mod link;
 mod listener;
 mod logins;
 mod sealing;
+mod sealing_state;
 mod set_up;
 mod step;
 
@@ -16,7 +17,7 @@ use std::time::{Duration, Instant};
 use clock::Clock;
 use link::{Failure, Link};
 pub use logins::Login;
-use sealing::{ALONE_AFTER, Sealing};
+use sealing_state::{ALONE_AFTER, Sealing};
 
 use super::database::locks::Locks;
 use super::database::optimistic::{Optimistic, Request, Response, Server};

@@ -15,11 +15,11 @@ use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
+use std::{fs, io};
 
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, ErrorCode, params_from_iter};
 
-use self::opening::identity;
 use self::owners::Owners;
 use self::rows::Found;
 use super::Journal;
@@ -275,4 +275,16 @@ fn is_busy(error: &rusqlite::Error) -> bool {
 
 fn failure(path: &Path, cause: impl Display) -> Error {
     Error::unavailable(format!("{}: {cause}", path.display()))
+}
+
+#[cfg(unix)]
+fn identity(path: &Path) -> io::Result<(u64, u64)> {
+    use std::os::unix::fs::MetadataExt;
+    fs::metadata(path).map(|file| (file.dev(), file.ino()))
+}
+
+/// Windows lets nobody remove an open database, so there is nothing to compare.
+#[cfg(not(unix))]
+fn identity(path: &Path) -> io::Result<(u64, u64)> {
+    fs::metadata(path).map(|_| (0, 0))
 }

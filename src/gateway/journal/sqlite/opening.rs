@@ -10,7 +10,7 @@ use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
 use rusqlite::{Connection, OpenFlags};
 
 use super::owners::{Owners, private_folder};
-use super::{Sqlite, failure, rows};
+use super::{Sqlite, failure, identity, rows};
 use crate::gateway::api::Error;
 use crate::gateway::journal::database::address::Kind;
 use crate::gateway::journal::database::upgrade;
@@ -146,16 +146,4 @@ fn create(path: &Path) -> io::Result<()> {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
         created => created.map(drop),
     }
-}
-
-#[cfg(unix)]
-pub(super) fn identity(path: &Path) -> io::Result<(u64, u64)> {
-    use std::os::unix::fs::MetadataExt;
-    fs::metadata(path).map(|file| (file.dev(), file.ino()))
-}
-
-/// Windows lets nobody remove an open database, so there is nothing to compare.
-#[cfg(not(unix))]
-pub(super) fn identity(path: &Path) -> io::Result<(u64, u64)> {
-    fs::metadata(path).map(|_| (0, 0))
 }
