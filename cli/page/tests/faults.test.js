@@ -75,7 +75,7 @@ test("3: on a phone the buttons stay where they are", async (t) => {
   const places = () => Promise.all([APPROVE, /^Reject(…)?$/].map((name) => person.button(name).boundingBox()));
   const before = await places();
   await person.choose(APPROVE);
-  await person.sees("Approved", "#status");
+  await person.sees("Approved", "body");
   await person.waitForPolls();
   assert.deepEqual(await places(), before);
   await person.page.clock.fastForward(9000);

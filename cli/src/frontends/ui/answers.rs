@@ -118,9 +118,9 @@ impl ActionVerb {
         Ok(match self {
             Self::Approve => Answer::Approve,
             Self::Edit { args, stamp } => {
-                let edited = edit::check(page, entry, args).await?.call;
-                refuse_if_file_changed(&edited, stamp.as_deref())?;
-                Answer::ApproveEdited(edited.args().clone())
+                let edited = edit::check(page, entry, args).await?;
+                refuse_if_file_changed(&edited.resolved, stamp.as_deref())?;
+                Answer::ApproveEdited(edited.args)
             }
             Self::Grant { term } => {
                 Answer::Grant(answer::parse_term(term).map_err(Failure::Input)?)

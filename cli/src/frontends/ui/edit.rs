@@ -5,7 +5,7 @@
 
 use agent_boundary::gateway::{Entry, Evidence, Gateway};
 use agent_boundary::harness::{Call, Decision, Objection, visible};
-use agent_boundary::policy::Schemas;
+use agent_boundary::policy::{Policy, Schemas};
 use agent_boundary::policy_replay::FrontEnd;
 use serde_json::{Value, json};
 
@@ -17,7 +17,10 @@ use crate::support::approver::answer::parse_arguments;
 
 /// An edit that nothing denies.
 pub(super) struct Checked {
-    pub(super) call: Call,
+    /// The arguments as they were typed.
+    pub(super) args: Value,
+    /// The call as its tool would get it. The agent's policy resolves its paths.
+    pub(super) resolved: Call,
     /// The asks that the request did not have. The edit will wait again for those.
     asks: Vec<Objection>,
     /// Which checks could not be made, as sentences.
@@ -42,7 +45,10 @@ pub(super) async fn check(page: &Page, entry: &Entry, text: &str) -> Result<Chec
         Some(None) => {}
         None => gaps.push("The journal has no schema for this tool."),
     }
-    match agents_gateway(page, &evidence).zip(evidence.facts) {
+    let policy = agents_policy(page, &evidence);
+    let resolved =
+        policy.as_ref().map_or(call.clone(), |(it, _)| it.decide(call.clone()).call().clone());
+    match policy.map(|(_, gateway)| gateway).zip(evidence.facts) {
         Some((gateway, facts)) => {
             asks = gateway
                 .objections_to_edit(entry, call.args().clone(), facts, evidence.sharers)
@@ -56,29 +62,30 @@ pub(super) async fn check(page: &Page, entry: &Entry, text: &str) -> Result<Chec
         Some(denial) => {
             Err(Failure::Refused(format!("{} denies the edit: {}", denial.rule(), denial.reason())))
         }
-        None => Ok(Checked { call, asks, gaps }),
+        None => Ok(Checked { args: call.args().clone(), resolved, asks, gaps }),
     }
 }
 
 impl Checked {
     /// What the page shows in place of the request while the person edits.
     pub(super) fn preview(&self) -> Value {
-        let write = FileWrite::of(&self.call);
+        let write = FileWrite::of(&self.resolved);
         let shown = write.as_ref().map(FileWrite::show).unwrap_or_default();
         let asks = self.asks.iter().map(|ask| json!([visible(ask.rule()), visible(ask.reason())]));
         json!({
-            "arguments": card::arguments(self.call.args()), "diff": shown.diff, "warnings": shown.warnings,
+            "arguments": card::arguments(self.resolved.args()), "diff": shown.diff, "warnings": shown.warnings,
             "stamp": write.map(|write| write.stamp()), "asks": asks.collect::<Value>(), "gaps": self.gaps,
         })
     }
 }
 
-/// The gateway of the agent that made the call, under its policy as that is now. If the file is on another
+/// The policy of the agent that made the call, as it is now, and a gateway from it. If the file is on another
 /// machine or does not load, the text that the journal has kept stands in. `None` if the rules are code.
-fn agents_gateway(page: &Page, evidence: &Evidence) -> Option<Gateway> {
+fn agents_policy(page: &Page, evidence: &Evidence) -> Option<(Policy, Gateway)> {
     let (setting, text) = evidence.setting.as_ref()?;
     let front_end: FrontEnd = serde_json::from_value(setting.front_end.clone()).ok()?;
     let policy = front_end.loader().load(&front_end.file);
     let policy = policy.or_else(|_| front_end.loader().load_text(&front_end.file, text)).ok()?;
-    policy.gateway_for(front_end.sees(), page.journal.clone()).ok()
+    let gateway = policy.gateway_for(front_end.sees(), page.journal.clone()).ok()?;
+    Some((policy, gateway))
 }
