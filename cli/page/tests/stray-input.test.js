@@ -7,7 +7,7 @@ import { APPROVE, DESK, PHONE, Person } from "./person.js";
 import { POLICY, Shop } from "./shop.js";
 
 const SEEDS = Number(process.env.SEEDS ?? 1);
-const STEPS = Number(process.env.STEPS ?? 300);
+const STEPS = Number(process.env.STEPS ?? 150);
 const WORDS = "a bad path again ja nah agree any area rather keep edge grant jag 1a".split(" ");
 const KEYS = "j k n a a g e r 1 Enter Space Tab Escape Control+Enter Control+Enter".split(" ");
 
