@@ -11,7 +11,7 @@ use crate::gateway::{
 };
 use crate::harness::{Boundary, Call, Verdict};
 use crate::policy::file::{Holds, Names, OnError, Pin, Table};
-use crate::policy::{Compiled, Policy, PolicyError, Sees, ToolTable};
+use crate::policy::{ClientVerdict, Compiled, Policy, PolicyError, Sees, ToolTable};
 use crate::support::built_in::is_built_in;
 
 impl Policy {
@@ -71,6 +71,8 @@ impl Policy {
                 return with_result_rules(built_in_tool(call, &policy), call, &policy);
             }
             let tool = with_result_rules(from_tables(call, &policy), call, &policy);
+            let tool =
+                policy.client_verdict(call).into_iter().flatten().fold(tool, with_clients_keys);
             with_pins(with_budgets(tool, call, &policy), call, &policy)
         }))
     }
@@ -165,12 +167,15 @@ fn from_tables(call: &Call, policy: &Compiled) -> Tool {
         if let Some(words) = &table.read_back {
             tool = tool.read_back(&words.value);
         }
-        if let Some(role) = &table.approver {
-            tool = tool.approver(&role.value);
-        }
+        tool = with_approvers(tool, table);
     }
     let tool = tables.iter().copied().fold(tool, with_provides);
     tables.into_iter().fold(tool, with_provenance)
+}
+
+fn with_approvers(tool: Tool, table: &Table) -> Tool {
+    let tool = table.approver.iter().map(|role| &role.value).fold(tool, Tool::approver);
+    table.approvals.iter().map(|people| people.value.get()).fold(tool, Tool::approvals)
 }
 
 fn with_provides(mut tool: Tool, ToolTable { table, .. }: &ToolTable) -> Tool {
@@ -207,9 +212,7 @@ fn built_in_tool(call: &Call, policy: &Compiled) -> Tool {
     for earlier in names_under(|table| &table.after, &tables) {
         tool = tool.after(earlier);
     }
-    for role in tables.iter().filter_map(|tool| tool.table.approver.as_ref()) {
-        tool = tool.approver(&role.value);
-    }
+    tool = tables.iter().map(|tool| &tool.table).fold(tool, with_approvers);
     // `provides` is left out, because the results of these tools repeat what a model wrote or read.
     tables.into_iter().fold(tool, with_provenance)
 }
@@ -230,6 +233,13 @@ fn with_result_rules(tool: Tool, call: &Call, policy: &Compiled) -> Tool {
     let tool = policy.masks.of_tables(tables()).into_iter().map(Mask).fold(tool, Tool::mask);
     let limits = tables().flat_map(|table| &table.max_words);
     limits.map(|words| words.value.get() as usize).fold(tool, Tool::max_words)
+}
+
+/// Adds what a hook's own policy says about the tool.
+fn with_clients_keys(tool: Tool, client: ClientVerdict) -> Tool {
+    let mut tool = client.masks.into_iter().map(Mask).fold(tool.labels(client.labels), Tool::mask);
+    tool.secret.extend(Tool::read().secret(client.secret).secret);
+    tool
 }
 
 fn with_budgets(mut tool: Tool, call: &Call, policy: &Compiled) -> Tool {

@@ -91,6 +91,10 @@ impl Entry {
         if let Some(fields) = json.as_object_mut().filter(|_| !self.tenant().is_empty()) {
             fields.insert("tenant".into(), self.tenant().into());
         }
+        if let Some(fields) = json.as_object_mut().filter(|_| self.approvals_needed() > 1) {
+            fields.insert("approvals".into(), self.approvals_needed().into());
+            fields.insert("approved_by".into(), self.approved_by().into());
+        }
         json
     }
 

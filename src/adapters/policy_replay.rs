@@ -23,6 +23,8 @@ pub struct FrontEnd {
     pub is_hook: bool,
     /// Whether shell calls ran in the sandbox. `None` if the policy did not ask for that.
     had_sandbox: Option<bool>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_server: bool,
 }
 
 impl FrontEnd {
@@ -31,6 +33,7 @@ impl FrontEnd {
         // If a new policy turns the sandbox on, the hook's machine is taken to have it.
         let has_sandbox = self.had_sandbox.unwrap_or(self.is_hook);
         let loader = Loader::default().project(&self.project).sandboxing_shell(move || has_sandbox);
+        let loader = if self.is_server { loader.on_server() } else { loader };
         let loader = self.home.iter().fold(loader, Loader::home);
         let loader = self.journals.iter().fold(loader, Loader::journal);
         self.claimed_reads.iter().fold(loader, Loader::only_reads)
@@ -53,6 +56,7 @@ pub(super) fn described(gateway: Gateway, policy: &Compiled, sees: Sees) -> Gate
         journals: policy.protected.journals.iter().map(PathBuf::as_path).map(text).collect(),
         claimed_reads: policy.tools.claimed_reads.clone(),
         is_hook: sees == Sees::Calls,
+        is_server: policy.is_on_server,
         had_sandbox: policy.file.sandbox.shell.then_some(policy.shell_is_sandboxed),
     };
     let limits = &policy.file.limits;

@@ -3,6 +3,8 @@
 //! A hook never sees a result, for example, so it cannot detect a loop. It refuses a policy with
 //! `[loops]`, because the author would otherwise rely on a guard that does nothing.
 
+use std::ops::Range;
+
 use super::file::{At, File, Loops, PolicyError, Table};
 use super::rules::Compiled;
 
@@ -27,6 +29,23 @@ impl Compiled {
     /// Fails if the file has a guard that needs more than the front end `sees`. `None` stands for a
     /// plain `Boundary`, which has no journal and so enforces no guard on a run.
     pub(crate) fn refuse_beyond(&self, sees: Option<Sees>) -> Result<(), PolicyError> {
+        let unkept = self.guards_on_runs().find(|(needs, ..)| Some(*needs) > sees);
+        let Some((needs, key, span)) = unkept else { return Ok(()) };
+        let why = match needs {
+            _ if sees.is_none() => "a boundary sees single calls",
+            Sees::Calls | Sees::Results => "no results are seen here",
+            Sees::Turns => "the model's turns are not seen here",
+            Sees::Speech => "there is no person to speak to, as on a terminal",
+        };
+        Err(self
+            .source
+            .error(span, format!("`{key}` is set, but {why}, so this front end cannot keep it")))
+    }
+
+    /// Each guard on a run that the file has: what it needs to see, its key, and its position.
+    pub(super) fn guards_on_runs(
+        &self,
+    ) -> impl Iterator<Item = (Sees, &'static str, &Range<usize>)> {
         let File { limits, budgets, pins, loops, tools, .. } = &self.file;
         let is_on = |loops: &&At<Loops>| {
             [loops.value.repeat, loops.value.cycle, loops.value.stall]
@@ -37,11 +56,15 @@ impl Compiled {
         let mut rules = self.file.rules.iter().zip(&self.rules.all);
         let rule_on_run =
             rules.find_map(|(written, rule)| written.when.as_ref().filter(|_| rule.reads_run()));
-        // For each guard: what it needs to see, its key, and its position if the file has it.
         let guards = [
             (Sees::Calls, "limits.calls", limits.calls.as_ref().map(|at| &at.span)),
             (Sees::Calls, "limits.seconds", limits.seconds.as_ref().map(|at| &at.span)),
             (Sees::Calls, "budgets", budgets.first().map(|budget| &budget.name.span)),
+            (
+                Sees::Calls,
+                "approvals",
+                tools.values().find_map(|table| Some(&table.approvals.as_ref()?.span)),
+            ),
             (Sees::Calls, "from", requirement.map(|(_, sources)| &sources.span)),
             (Sees::Calls, "run.labels", rule_on_run.map(|when| &when.span)),
             (Sees::Results, "loops", loops.as_ref().filter(is_on).map(|at| &at.span)),
@@ -72,18 +95,6 @@ impl Compiled {
                 tools.values().find_map(|table| Some(&table.read_back.as_ref()?.span)),
             ),
         ];
-        let unkept = guards.into_iter().find_map(|(needs, key, span)| {
-            Some((needs, key, span?)).filter(|_| Some(needs) > sees)
-        });
-        let Some((needs, key, span)) = unkept else { return Ok(()) };
-        let why = match needs {
-            _ if sees.is_none() => "a boundary sees single calls",
-            Sees::Calls | Sees::Results => "no results are seen here",
-            Sees::Turns => "the model's turns are not seen here",
-            Sees::Speech => "there is no person to speak to, as on a terminal",
-        };
-        Err(self
-            .source
-            .error(span, format!("`{key}` is set, but {why}, so this front end cannot keep it")))
+        guards.into_iter().filter_map(|(needs, key, span)| Some((needs, key, span?)))
     }
 }

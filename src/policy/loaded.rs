@@ -100,6 +100,12 @@ impl Policy {
             || !self.compiled.tools.has_table(tool) && self.compiled.default == Decision::Deny
     }
 
+    /// Whether a table names this tool. If none does, `default` decides it.
+    #[doc(hidden)]
+    pub fn names_tool(&self, tool: &str) -> bool {
+        self.compiled.tools.has_table(tool)
+    }
+
     /// Whether the tool is declared to only read, by a table or by
     /// [`Loader::only_reads`](super::Loader::only_reads), and no table says that it writes.
     #[doc(hidden)]

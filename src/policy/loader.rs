@@ -105,6 +105,16 @@ impl Loader {
         self
     }
 
+    /// Loads the policy for a server, whose clients run the tools on their own machines. A rule about files or
+    /// commands is then an error. A preset's paths and shell lines are left to the client, and a call that
+    /// comes without its client's verdict on them is denied.
+    #[must_use]
+    #[doc(hidden)]
+    pub fn on_server(mut self) -> Self {
+        self.options.is_on_server = true;
+        self
+    }
+
     /// Checks each call's arguments against its tool's schema. A call that does not fit is denied,
     /// and so is a call of a tool that `schemas` does not list.
     #[cfg(feature = "schemas")]
@@ -127,6 +137,9 @@ impl Loader {
 
     fn compile(self, source: Source) -> Result<Policy, PolicyError> {
         let compiled = Arc::new(Compiled::new(source, self.options)?);
+        if compiled.is_on_server {
+            compiled.refuse_local_rules()?;
+        }
         let mut rules = Boundary::new();
         if let Some(repeats) = &compiled.file.limits.repeats {
             rules = rules.max_repeats(repeats.value.get());

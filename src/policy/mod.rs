@@ -37,6 +37,7 @@ mod recorded;
 mod rules;
 #[cfg(feature = "schemas")]
 mod schemas;
+mod server;
 mod shell;
 mod warnings;
 
@@ -55,8 +56,6 @@ pub(crate) use rules::protect;
 pub use rules::{
     Addition, Cleaning, Confinement, Deleting, List, Needs, RequiredSources, agent_folder,
 };
-#[cfg(feature = "gateway")]
-pub(crate) use rules::{Compiled, ToolTable};
 #[cfg(feature = "schemas")]
 pub use schemas::Schemas;
 #[doc(hidden)]
@@ -65,4 +64,9 @@ pub use warnings::Warning;
 pub(crate) use {
     conditions::{Expression, with_large_stack},
     file::{Source, reworded},
+};
+#[cfg(feature = "gateway")]
+pub(crate) use {
+    evaluate::client::ClientVerdict,
+    rules::{Compiled, ToolTable},
 };

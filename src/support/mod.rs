@@ -40,6 +40,6 @@ pub(crate) mod type_names;
 /// Our mutexes guard plain data that is valid after every statement, so a panic in one caller is
 /// no reason to fail all the others.
 #[cfg(feature = "gateway")]
-pub(crate) fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

@@ -48,6 +48,7 @@ pub struct Request {
     pub(crate) parent: Option<usize>,
     pub(crate) relayed: Option<RelayedCall>,
     pub(crate) schema: Option<Arc<Value>>,
+    pub(crate) lease: Option<LeaseTerms>,
     pub(crate) guard_settings: GuardSettings,
 }
 
@@ -67,6 +68,7 @@ impl Request {
             parent: None,
             relayed: None,
             schema: None,
+            lease: None,
             guard_settings: GuardSettings::default(),
         }
     }
@@ -170,6 +172,15 @@ impl From<Call> for Request {
     fn from(call: Call) -> Self {
         Self::new(call)
     }
+}
+
+/// What a caller on another machine asks of its lease. See `driver/remote.rs`.
+#[derive(Clone, Debug)]
+pub(crate) struct LeaseTerms {
+    pub millis: u64,
+    /// The client's name for its own process.
+    pub client: Option<String>,
+    pub may_repeat: bool,
 }
 
 /// How a call finds its action when it is sent again.

@@ -37,6 +37,7 @@ pub struct RunOptions {
     pub(crate) name: String,
     pub(crate) tenant: Option<String>,
     pub(crate) scope: String,
+    pub(crate) agent: Option<String>,
     pub(crate) barrier: Barrier,
     pub(crate) read_only: bool,
     pub(crate) limits: Limits,
@@ -50,6 +51,7 @@ impl RunOptions {
             name: name.into(),
             tenant: None,
             scope: String::new(),
+            agent: None,
             barrier: Barrier::default(),
             read_only: false,
             limits: Limits::default(),
@@ -71,6 +73,13 @@ impl RunOptions {
     #[must_use]
     pub fn scope(self, scope: impl Into<String>) -> Self {
         Self { scope: scope.into(), ..self }
+    }
+
+    /// Binds the run to the token with which a server's client opens it. A child run has its parent's.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn agent(self, token: impl Into<String>) -> Self {
+        Self { agent: Some(token.into()), ..self }
     }
 
     /// Sets which other calls wait while one call waits for approval. A child run has its parent's.

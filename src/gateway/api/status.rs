@@ -22,6 +22,9 @@ pub struct Status {
     pub principal: Principal,
     /// The run's [scope](crate::gateway::RunOptions::scope).
     pub scope: String,
+    /// The name of the token with which a server's client opened the run.
+    #[doc(hidden)]
+    pub agent: Option<String>,
     /// Whether the run is running, waiting or over.
     pub progress: Progress,
     /// What the run and its child runs have used.

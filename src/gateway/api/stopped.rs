@@ -109,12 +109,7 @@ impl Stopped {
 
 impl From<Error> for Stopped {
     fn from(error: Error) -> Self {
-        Self {
-            kind: StoppedKind::Unavailable,
-            action: None,
-            why: error.message.into(),
-            stuck: None,
-        }
+        Self::without_action(StoppedKind::Unavailable, error.message.into())
     }
 }
 

@@ -40,6 +40,7 @@ pub struct Tool {
     pub(crate) max_words: Option<usize>,
     pub(crate) role: Option<String>,
     pub(crate) approver: Option<String>,
+    pub(crate) approvals: Option<u8>,
     pub(crate) timeout: Option<Duration>,
     pub(crate) guard_settings: GuardSettings,
 }
@@ -119,6 +120,13 @@ impl Tool {
     #[must_use]
     pub fn approver(self, role: impl Into<String>) -> Self {
         Self { approver: Some(role.into()), ..self }
+    }
+
+    /// Sets how many different people must approve a call of the tool that asks. Of several numbers the
+    /// highest counts. With more than one, no grant covers a call, and no host's own prompt answers it.
+    #[must_use]
+    pub fn approvals(self, people: u8) -> Self {
+        Self { approvals: self.approvals.max(Some(people).filter(|people| *people > 1)), ..self }
     }
 
     /// Sets how long the tool may take once it has started. Waiting for an approval does not count.

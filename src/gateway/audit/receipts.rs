@@ -1,6 +1,6 @@
 //! Reads the receipts: the audit log of all that was asked for, decided and done.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Head;
@@ -31,7 +31,7 @@ const PAGE: usize = 256;
 /// assert_eq!(gateway.verify(None).wait()?.receipts(), 4);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[non_exhaustive]
 pub struct Receipt {
     /// The receipt's number in the chain, counted from 1.
@@ -43,7 +43,7 @@ pub struct Receipt {
     /// The run's name. It is empty for an event of the whole journal, such as a pause.
     pub run: String,
     /// The run's tenant. It is empty if the run names none.
-    #[serde(skip_serializing_if = "String::is_empty")]
+    #[serde(default, skip_serializing_if = "String::is_empty")]
     pub tenant: String,
     /// The action's id.
     pub action: Option<String>,
@@ -72,6 +72,20 @@ impl Gateway {
     pub fn receipts(&self, run: Option<&str>, after: u64) -> Reply<Vec<Receipt>> {
         let page = self.rows(run, after);
         Reply::new(async { page.await?.iter().map(read).collect() })
+    }
+
+    /// [`receipts`](Self::receipts) of all runs, without their reasons, digests and arguments.
+    #[doc(hidden)]
+    pub fn receipt_headers(&self, after: u64) -> Reply<Vec<Receipt>> {
+        let page = self.rows(None, after);
+        let header = |row| read(&ReceiptRow { body: None, ..row });
+        Reply::new(async move { page.await?.into_iter().map(header).collect() })
+    }
+
+    /// How many receipts the chain has.
+    #[doc(hidden)]
+    pub fn receipt_count(&self) -> Reply<u64> {
+        self.journal.transact(Durability::Unsynced, |tx| tx.chain_length())
     }
 
     /// What [`receipts`](Self::receipts) returns, as it is stored.

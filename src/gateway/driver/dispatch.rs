@@ -17,7 +17,7 @@ use super::results::{Stored, masked_edit, result_rules};
 use super::waiting::{FIRST_PAUSE, Wait};
 use super::{Gateway, Run};
 use crate::gateway::api::{
-    Error, Outcome, Output, Reply, State, Stopped, StoppedKind, block_on, digest, edit_notice,
+    Error, Go, Outcome, Output, Reply, State, Stopped, StoppedKind, block_on, digest, edit_notice,
 };
 use crate::gateway::guards::ToolResult;
 use crate::gateway::journal::{Durability, StoredCall, random};
@@ -36,6 +36,26 @@ pub(super) struct Dispatch {
 impl Dispatch {
     pub(super) fn new(run: Run, gateway: Gateway) -> Result<Self, Error> {
         Ok(Self { attempt: Arc::new(Attempt::new(run, random()?)), gateway, claimed: false })
+    }
+
+    /// The dispatch of an attempt whose tool has run on another machine.
+    pub(super) fn resumed(attempt: Attempt) -> Self {
+        Self { gateway: attempt.run.gateway.clone(), attempt: Arc::new(attempt), claimed: false }
+    }
+
+    /// Leaves the claim to a client, which holds it by a lease from now on.
+    pub(super) fn hand_to_client(mut self, clearance: Clearance) -> Go {
+        self.claimed = false;
+        let Clearance { id, key, millis_left, evaluation, .. } = clearance;
+        Go {
+            action: id,
+            attempt: self.attempt.id.clone(),
+            key,
+            call: evaluation.call.clone(),
+            time_left: millis_left.map(Duration::from_millis),
+            has_result_rules: !result_rules(&evaluation).is_empty(),
+            is_result_read: self.gateway.watches_output(&evaluation.call, &evaluation.tool),
+        }
     }
 
     pub(super) fn runner(&self) -> Runner {
@@ -85,7 +105,7 @@ impl Dispatch {
 
     /// Records how the tool ended, and returns what the caller is told. `committed` says whether a
     /// write had the commit token.
-    async fn finish<T: Serialize + DeserializeOwned, E: Display + 'static>(
+    pub(super) async fn finish<T: Serialize + DeserializeOwned, E: Display + 'static>(
         mut self,
         clearance: Clearance,
         ended: Result<Result<T, E>, Box<dyn Any + Send>>,

@@ -7,7 +7,9 @@ use serde_json::{Value, json};
 
 use crate::gateway::api::{Error, Principal, State, digest};
 use crate::gateway::journal::AskTopic;
-use crate::gateway::lifecycle::{Snapshot, describe_grant, redacted, why_may_not_answer};
+use crate::gateway::lifecycle::{
+    Snapshot, describe_grant, redacted, why_may_not_answer, why_not_again,
+};
 use crate::harness::{Call, Decision, Objection, visible};
 use crate::toolkit::json;
 
@@ -98,10 +100,7 @@ impl Entry {
     #[doc(hidden)]
     pub fn grantable(&self) -> Option<String> {
         let action = &self.snapshot.action;
-        action
-            .topics
-            .iter()
-            .any(AskTopic::can_be_granted)
+        (action.approvals.is_none() && action.topics.iter().any(AskTopic::can_be_granted))
             .then(|| describe_grant(&action.tool, &action.topics))
     }
 
@@ -116,16 +115,33 @@ impl Entry {
         self.snapshot.action.approver_role.as_deref()
     }
 
+    /// How many different people must approve the action, if it asks.
+    pub fn approvals_needed(&self) -> usize {
+        self.snapshot.action.approvals_needed()
+    }
+
+    /// The names of those who have approved a pending action that needs more people.
+    pub fn approved_by(&self) -> &[String] {
+        &self.snapshot.approved_by
+    }
+
+    /// The name of the token with which a server's client made the call.
+    #[doc(hidden)]
+    pub fn agent(&self) -> Option<&str> {
+        self.snapshot.action.agent.as_deref()
+    }
+
     /// Why this person may not approve or resolve the action, if they may not.
     #[doc(hidden)]
     pub fn why_not_by(&self, person: &Principal) -> Option<String> {
         why_may_not_answer(person, &self.snapshot.action)
+            .or_else(|| why_not_again(person, self.approved_by().iter(), self.approvals_needed()))
     }
 
     /// The arguments as the receipts show them, with the secret ones redacted and the tool's masks applied.
     #[doc(hidden)]
     pub fn redacted_args(&self) -> Cow<'_, Value> {
-        let Snapshot { action, call } = &self.snapshot;
+        let Snapshot { action, call, .. } = &self.snapshot;
         if action.secret.is_empty() && action.masks.is_empty() {
             return Cow::Borrowed(self.call.args());
         }

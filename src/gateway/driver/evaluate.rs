@@ -129,6 +129,7 @@ impl Gateway {
             host_call: None,
             facts: noting::facts_as_text(&request.call, &tool),
             schema: request.schema.clone(),
+            lease: request.lease.clone(),
             has_no_turns: request.has_no_turns,
             is_incidental: request.is_incidental,
             settings: self.settings.shared.clone(),

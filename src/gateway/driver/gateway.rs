@@ -250,7 +250,6 @@ impl Gateway {
     }
 
     /// This gateway with its guards and its tools, and no rules.
-    #[cfg(feature = "sqlite")]
     pub(in crate::gateway) fn without_rules(self) -> Self {
         self.set(|settings| settings.boundary = Boundary::new())
     }

@@ -30,6 +30,7 @@ mod preview;
 mod provenance;
 pub(super) mod read_back;
 mod reconcile;
+mod remote;
 mod results;
 mod run;
 mod run_facts;
@@ -47,5 +48,6 @@ pub use grants::Grant;
 #[cfg(feature = "agent")]
 pub(crate) use lease::Lease;
 pub use provenance::ShownPart;
+pub use remote::Loan;
 pub use run::Run;
 pub use ticket::Ticket;

@@ -115,7 +115,7 @@ impl Gateway {
 }
 
 impl Run {
-    fn new(gateway: Gateway, record: RunRecord, facts: Facts) -> Self {
+    pub(super) fn new(gateway: Gateway, record: RunRecord, facts: Facts) -> Self {
         let (facts, record) = (LastSeen::new(facts), Arc::new(record));
         Self { gateway, record, facts, wait: Duration::ZERO, turns: Turns::default() }
     }

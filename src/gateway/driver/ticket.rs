@@ -12,7 +12,8 @@ use super::dispatch::{Dispatch, replay};
 use super::waiting::Wait;
 use super::{Action, Gateway, Run, spans};
 use crate::gateway::api::{
-    Cause, Error, Handover, Outcome, Reply, Request, State, Stopped, StoppedKind, block_on, digest,
+    Cause, Error, Handover, Lent, Outcome, Reply, Request, State, Stopped, StoppedKind, block_on,
+    digest,
 };
 use crate::gateway::journal::Durability;
 use crate::gateway::lifecycle::{Admitted, Clearance, Evaluation, HostCall, Next, Runner, ToolEnd};
@@ -85,6 +86,15 @@ impl Ticket {
             Err(stopped) => spans::fail(&span, &format!("{:?}", stopped.kind()).to_lowercase()),
         }
         outcome
+    }
+
+    /// Takes the call up to its tool, which a client on another machine will run.
+    pub(super) async fn lend<T: DeserializeOwned>(mut self) -> Result<Lent<T>, Stopped> {
+        let mut dispatch = Dispatch::new(self.run.clone(), self.gateway.clone())?;
+        match self.admit(dispatch.runner(), &mut dispatch.claimed).await? {
+            Admitted::Run(clearance) => Ok(Lent::Go(Box::new(dispatch.hand_to_client(clearance)))),
+            Admitted::Replay { id, result, edit } => replay(id, result, edit).map(Lent::Replayed),
+        }
     }
 
     pub(super) fn blocking(self) -> Self {

@@ -4,7 +4,7 @@
 //! wait, and on Postgres it conflicts only with steps that change its answer. A finished action is in
 //! no list. The names of the lists are a stored format.
 
-use super::ActionRecord;
+use super::{ActionRecord, Claim};
 use crate::gateway::api::{State, digest};
 
 /// One list of a tenant's open actions. [`ActionRecord::is_open`] says what counts as open.
@@ -32,6 +32,9 @@ pub(crate) enum List<'a> {
     WaitingAnywhere,
     /// Those of all tenants that this process is committing.
     CommittingIn(&'a str),
+    /// Those of all tenants whose claim has a lease, sorted by its end. That time is given here, so that a
+    /// renewal moves the action in the list. To read the list, any time will do.
+    Leased(u64),
 }
 
 impl<'a> List<'a> {
@@ -41,6 +44,7 @@ impl<'a> List<'a> {
         let (is_pending, is_unknown) = (*state == State::Pending, *state == State::Unknown);
         let was_found_absent = state.is_before_commit() && action.dispatched.is_some();
         let owner = action.claim.as_ref().map_or("", |claim| &claim.owner);
+        let end_of_lease = action.claim.as_ref().and_then(Claim::end_of_lease);
         let lists = [
             (Self::Family(family), true),
             (Self::Blocking(family), is_pending && !action.withdrawn),
@@ -52,7 +56,8 @@ impl<'a> List<'a> {
             (Self::Answered, *state == State::Ready && !action.asks.is_empty()),
             (Self::Waiting, is_pending || is_unknown),
             (Self::WaitingAnywhere, is_pending || is_unknown),
-            (Self::CommittingIn(owner), *state == State::Committing),
+            (Self::CommittingIn(owner), *state == State::Committing && end_of_lease.is_none()),
+            (Self::Leased(end_of_lease.unwrap_or(0)), end_of_lease.is_some()),
         ];
         lists.into_iter().filter(|(_, is_in)| *is_in && action.is_open()).map(|(list, _)| list)
     }
@@ -65,18 +70,23 @@ impl<'a> List<'a> {
             Self::Waiting | Self::WaitingAnywhere => {
                 format!("{submitted:012x}{:08x} {id}", serial.unwrap_or(0))
             }
+            Self::Leased(_) => {
+                let end = action.claim.as_ref().and_then(Claim::end_of_lease);
+                format!("{:012x} {id}", end.unwrap_or(0))
+            }
             _ => id.clone(),
         }
     }
 
     /// Whether this list of `tenant` has the action.
     pub(super) fn includes(self, tenant: &str, action: &'a ActionRecord) -> bool {
-        (self.spans_tenants() || action.tenant == tenant)
-            && Self::all_of(action).any(|list| list == self)
+        let is_this =
+            |list| list == self || matches!((list, self), (Self::Leased(_), Self::Leased(_)));
+        (self.spans_tenants() || action.tenant == tenant) && Self::all_of(action).any(is_this)
     }
 
     fn spans_tenants(self) -> bool {
-        matches!(self, Self::WaitingAnywhere | Self::CommittingIn(_))
+        matches!(self, Self::WaitingAnywhere | Self::CommittingIn(_) | Self::Leased(_))
     }
 }
 
@@ -117,6 +127,7 @@ impl List<'_> {
             Self::Answered => ('n', ["answered", "", ""]),
             Self::Waiting => ('n', ["waiting", "", ""]),
             Self::WaitingAnywhere => ('n', ["waiting anywhere", "", ""]),
+            Self::Leased(_) => ('n', ["leased", "", ""]),
             // The stores find a process's list by this name.
             Self::CommittingIn(owner) => return format!("c{owner}"),
         };

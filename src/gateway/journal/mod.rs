@@ -44,7 +44,7 @@ pub(crate) use lists::List;
 #[cfg(feature = "postgres")]
 pub use postgres::Login;
 pub(crate) use records::{
-    ActionRecord, Approval, AskTopic, Claim, GrantRecord, KeyKind, Objects, Observed, RunRecord,
-    StoredCall, decode, encode,
+    ActionRecord, Approval, AskTopic, Claim, ClaimLease, GrantRecord, KeyKind, Objects, Observed,
+    RunRecord, StoredCall, decode, encode,
 };
 pub(crate) use transaction::{PAGE_BYTES, Part, Transaction, Whose, random};

@@ -28,6 +28,9 @@ pub(crate) struct RunRecord {
     pub nonce: String,
     pub scope: String,
     pub principal: Principal,
+    /// The name of the token with which a server's client opened the run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent: Option<String>,
     /// The run that opened this one.
     pub parent: Option<String>,
     /// The name of the top-level run, which is this run's own if it has no parent.
@@ -71,6 +74,9 @@ pub(crate) struct ActionRecord {
     pub run: String,
     pub family: String,
     pub requester: String,
+    /// The [agent](RunRecord::agent) of that run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent: Option<String>,
     /// The action that this one is part of.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub parent: Option<String>,
@@ -99,6 +105,9 @@ pub(crate) struct ActionRecord {
     pub masks: Vec<Mask>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub approver_role: Option<String>,
+    /// How many different people must approve, if that is more than one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub approvals: Option<u8>,
     /// Every ask that a rule has made about the action. Once there is one, the action needs an
     /// approval or grants, even if the rule later stops asking.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -198,6 +207,11 @@ impl ActionRecord {
         (self.submitted, self.serial)
     }
 
+    /// How many different people must approve the action, if it asks.
+    pub fn approvals_needed(&self) -> usize {
+        self.approvals.map_or(1, usize::from)
+    }
+
     pub fn is_claimed_by(&self, attempt: &str) -> bool {
         self.claim.as_ref().is_some_and(|claim| claim.attempt == attempt)
     }
@@ -244,9 +258,30 @@ pub(crate) enum KeyKind {
 pub(crate) struct Claim {
     /// The attempt's random id.
     pub attempt: String,
-    /// The process that makes the attempt. The claim ends if that process dies.
+    /// The process that makes the attempt. The claim ends if that process dies, unless it has a lease.
     pub owner: String,
     pub deadline: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lease: Option<ClaimLease>,
+}
+
+impl Claim {
+    /// When a claim with a lease ends. No process waits for its tool, so the deadline counts too.
+    pub fn end_of_lease(&self) -> Option<u64> {
+        self.lease.as_ref().map(|lease| lease.until.min(self.deadline.unwrap_or(u64::MAX)))
+    }
+}
+
+/// Keeps a claim alive for a tool that runs on another machine. It outlives the server that gave it, so
+/// it also has what any other server needs in order to record the tool's end.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct ClaimLease {
+    pub until: u64,
+    /// The client's name for its own process, if it gave one.
+    pub client: Option<String>,
+    pub fenced: bool,
+    pub may_repeat: bool,
 }
 
 /// A person's yes to an action. Approvals have a table of their own, so that an agent's Postgres
@@ -260,6 +295,9 @@ pub(crate) struct Approval {
     pub exact_hash: String,
     /// The rules whose asks the approver was shown.
     pub rules: Vec<String>,
+    /// The people who approved the same call before this approver, where it needs several.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub earlier: Vec<Principal>,
 }
 
 /// One thing that a rule asks about, such as writing in a folder or running `git push`.

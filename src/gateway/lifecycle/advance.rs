@@ -7,7 +7,10 @@ use super::machine::{Details, Lifecycle, stopped};
 use super::submit::Siblings;
 use crate::gateway::api::{Cause, Error, State, Stopped, StoppedKind, millis};
 use crate::gateway::guards::{Check, explain_asks};
-use crate::gateway::journal::{ActionRecord, Claim, KeyKind, Part, RunRecord, StoredCall};
+use crate::gateway::journal::{
+    ActionRecord, Claim, ClaimLease, KeyKind, Part, RunRecord, StoredCall,
+};
+use crate::support::labels::CLIENT_RULE_PREFIX;
 
 /// What the driver is to do next with an action.
 #[derive(Debug)]
@@ -211,8 +214,13 @@ impl Lifecycle<'_> {
         evaluation: &Arc<Evaluation>,
         host_can_ask: bool,
     ) -> Result<Option<Clearance>, Error> {
-        // A host's prompt cannot show that the person who answers holds a role.
-        let may_delegate = host_can_ask && action.approver_role.is_none();
+        // A host's prompt cannot show that the person who answers holds a role, or that several do. And
+        // an agent's token may not answer what its server asks, so its prompt only gets the client's own asks.
+        let is_clients_own = |ask: &Cause| ask.rule.starts_with(CLIENT_RULE_PREFIX);
+        let may_delegate = host_can_ask
+            && action.approver_role.is_none()
+            && action.approvals.is_none()
+            && (run.agent.is_none() || action.asks.iter().all(is_clients_own));
         if action.state != State::Pending || !may_delegate || self.hold_if_blocked(run, action)? {
             return Ok(None);
         }
@@ -236,6 +244,7 @@ impl Lifecycle<'_> {
         // The action now belongs to the run that runs it, so that cancelling that run stops it.
         action.run.clone_from(&run.name);
         action.family.clone_from(&run.family);
+        action.agent.clone_from(&run.agent);
         action.parent = action.parent.take().or(run.parent_action.clone());
         action.reads = evaluation.tool.reads;
         self.tell_guards_of_start(run, action, evaluation)?;
@@ -246,7 +255,14 @@ impl Lifecycle<'_> {
         let tool_deadline = evaluation.tool.timeout.map(|timeout| self.now + millis(timeout));
         let lineage = self.lineage(&run.name)?;
         let deadline = lineage.iter().filter_map(|run| run.deadline).chain(tool_deadline).min();
-        action.claim = Some(Claim { attempt: attempt.clone(), owner: self.tx.owner()?, deadline });
+        let lease = evaluation.lease.as_ref().map(|terms| ClaimLease {
+            until: self.now + terms.millis,
+            client: terms.client.clone(),
+            fenced: evaluation.tool.fenced,
+            may_repeat: terms.may_repeat,
+        });
+        let owner = if lease.is_some() { String::new() } else { self.tx.owner()? };
+        action.claim = Some(Claim { attempt: attempt.clone(), owner, deadline, lease });
         if evaluation.tool.reads || evaluation.tool.fenced {
             return self.enter(action, State::Claimed, Details::default());
         }

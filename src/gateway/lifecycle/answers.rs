@@ -14,6 +14,8 @@ pub(super) const ID_DIGITS: usize = 16;
 pub(crate) struct Snapshot {
     pub action: ActionRecord,
     pub call: StoredCall,
+    /// The names of those who have approved a pending call that needs more people.
+    pub approved_by: Vec<String>,
 }
 
 impl Lifecycle<'_> {
@@ -54,10 +56,31 @@ impl Lifecycle<'_> {
     }
 
     pub(crate) fn snapshot(&mut self, action: ActionRecord) -> Result<Snapshot, Error> {
-        Ok(Snapshot { call: self.effective_call(&action)?, action })
+        let approvers = match action.state {
+            State::Pending if action.approvals.is_some() => self.approvers(&action)?,
+            _ => Vec::new(),
+        };
+        let approved_by = approvers.into_iter().map(|person| person.name).collect();
+        Ok(Snapshot { call: self.effective_call(&action)?, action, approved_by })
     }
 
-    /// Approves the call that was shown, or `edit` in its place.
+    /// The people whose approval still counts: it is for this exact call and for every ask, and they may
+    /// answer for the action.
+    pub(super) fn approvers(&mut self, action: &ActionRecord) -> Result<Vec<Principal>, Error> {
+        let is_for_this_call = |approval: &Approval| {
+            approval.exact_hash == action.exact_hash
+                && action.asks.iter().all(|ask| approval.rules.contains(&ask.rule))
+                // Asks are only ever added, and several can share a rule.
+                && action.asks.len() <= approval.rules.len()
+        };
+        let approval = self.tx.approval(&action.id)?.filter(is_for_this_call);
+        let people =
+            approval.into_iter().flat_map(|it| it.earlier.into_iter().chain([it.approver]));
+        Ok(people.filter(|person| person.lacks(&action.approver_role).is_none()).collect())
+    }
+
+    /// Approves the call that was shown, or `edit` in its place. If the call needs several people, it stays
+    /// pending until the last of them has approved it.
     pub(crate) fn approve(
         &mut self,
         seen: &Snapshot,
@@ -99,10 +122,21 @@ impl Lifecycle<'_> {
             );
         }
         let edit = edit.filter(|_| exact != action.exact_hash);
+        // Nobody who approved before has seen an edit.
+        let counts_earlier = action.approvals.is_some() && edit.is_none();
+        let mut earlier = if counts_earlier { self.approvers(&action)? } else { Vec::new() };
+        let needed = action.approvals_needed();
+        if let Some(why) =
+            why_not_again(approver, earlier.iter().map(|person| &person.name), needed)
+        {
+            return self.refuse_answer(&action, &approver.name, why);
+        }
+        earlier.retain(|person| why_may_not_answer(person, &action).is_none());
+        let is_last = earlier.len() + 1 >= needed;
         let rules = action.asks.iter().map(|ask| ask.rule.clone()).collect();
         self.tx.put_approval(
             &action.id,
-            &Approval { approver: approver.clone(), exact_hash: exact.clone(), rules },
+            &Approval { approver: approver.clone(), exact_hash: exact.clone(), rules, earlier },
         )?;
         if let Some(call) = edit {
             self.tx.put_payload(&action.id, Part::Edit, Some(&call.encode()?))?;
@@ -110,7 +144,14 @@ impl Lifecycle<'_> {
             action.edited = true;
             self.remember_edit(&action, call)?;
         }
+        if !is_last {
+            self.tx.put_action(&action)?;
+            let details = Details { call: edit, ..Details::signed(by) };
+            return self.receipt("approved_in_part", &action, details).map(Ok);
+        }
         action.expires = Some(self.now + action.expire_after);
+        // The last approval's receipt has the edit, also if an earlier approver made it.
+        let edit = edit.or((counts_earlier && action.edited).then_some(&seen.call));
         let details = Details { call: edit, ..Details::signed(by) };
         self.receipt("approved", &action, details)?;
         self.enter(&mut action, State::Ready, Details::default()).map(Ok)
@@ -230,9 +271,26 @@ impl Lifecycle<'_> {
 
 /// Why this person may not approve or resolve this action, if they may not.
 pub(crate) fn why_may_not_answer(person: &Principal, action: &ActionRecord) -> Option<String> {
-    if person.is(&action.requester) {
+    if person.is(&action.requester) && !may_answer_for_self(action) {
         return Some(format!("{} requested it, so somebody else must answer", person.name));
     }
     let role = person.lacks(&action.approver_role)?;
     Some(format!("{} does not hold the role `{role}`", person.name))
+}
+
+/// Whether the person for whom a call was made may answer it. Behind a server the agent holds a credential
+/// of its own, so a person who confirms their agent's call is not the agent approving itself. A tool that
+/// names an approver always needs somebody else.
+pub(super) fn may_answer_for_self(action: &ActionRecord) -> bool {
+    action.agent.is_some() && action.approver_role.is_none()
+}
+
+/// Why this person's approval would add nothing to those of the people who have approved, if it would not.
+pub(crate) fn why_not_again<'a>(
+    person: &Principal,
+    mut approved_by: impl Iterator<Item = &'a String>,
+    needed: usize,
+) -> Option<String> {
+    let why = || format!("{} has approved it, and it needs {needed} different people", person.name);
+    approved_by.any(|name| person.is(name)).then(why)
 }

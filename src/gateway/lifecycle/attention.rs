@@ -24,7 +24,8 @@ impl Lifecycle<'_> {
     pub(crate) fn may_need_a_person(&mut self) -> Result<Vec<String>, Error> {
         let list = if self.is_owner { List::WaitingAnywhere } else { List::Waiting };
         let mut entries = self.tx.listed(list)?;
-        let unlisted = [self.tx.orphans()?, KEYED_ERRORS.keys(self.tx)?].concat();
+        let unlisted =
+            [self.tx.orphans()?, self.ended_leases()?, KEYED_ERRORS.keys(self.tx)?].concat();
         self.tx.expect_actions(&unlisted);
         for id in unlisted {
             entries.extend(self.reach(&id)?.map(|action| list.entry_of(&action)));

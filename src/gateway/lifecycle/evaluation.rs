@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::gateway::api::{Cause, GuardSettings, Key, Tool};
+use crate::gateway::api::{Cause, GuardSettings, Key, LeaseTerms, Tool};
 use crate::gateway::guards::GuardedCall;
 use crate::gateway::journal::notes::{Gap, Sent, Setting};
 use crate::gateway::journal::{AskTopic, Durability, Objects, StoredCall};
@@ -51,6 +51,8 @@ pub(crate) struct Evaluation {
     pub facts: Result<Option<String>, Gap>,
     /// See `Request::schema`.
     pub schema: Option<Arc<Value>>,
+    /// Set if the tool runs on another machine.
+    pub lease: Option<LeaseTerms>,
     pub has_no_turns: bool,
     /// See `Request::is_incidental`.
     pub is_incidental: bool,

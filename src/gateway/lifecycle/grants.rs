@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::answers::Snapshot;
+use super::answers::{Snapshot, why_may_not_answer};
 use super::machine::{Details, Lifecycle, Refusable};
 use crate::gateway::api::{Cause, Error, ErrorKind, Signed, State, Term, millis};
 use crate::gateway::journal::{ActionRecord, AskTopic, GrantRecord, List, RunRecord};
@@ -23,6 +23,9 @@ impl Lifecycle<'_> {
         let refusal = match action.state {
             State::Pending if topics.is_empty() => {
                 Some("what it asks about holds for this call alone; approve it once".into())
+            }
+            State::Pending if action.approvals.is_some() => {
+                Some("each such call needs several people; approve it once".into())
             }
             State::Pending => None,
             state => Some(format!("it is {state}, not pending")),
@@ -107,7 +110,8 @@ impl Lifecycle<'_> {
         similar.retain(|grant| {
             (&grant.requester, &grant.scope, &grant.project, &grant.tool)
                 == (&run.principal.name, &run.scope, &action.project, &action.tool)
-                && grant.approver.lacks(&action.approver_role).is_none()
+                && action.approvals.is_none()
+                && why_may_not_answer(&grant.approver, action).is_none()
                 && grant.run.as_ref().is_none_or(|name| lineage.iter().any(|run| run.name == *name))
         });
         let mut grants = Vec::new();

@@ -160,11 +160,9 @@ impl<'a> Lifecycle<'a> {
     /// The state that the action must enter because its process, its time or its run has ended, and why.
     fn lapse(&mut self, action: &ActionRecord) -> Result<Option<(State, Cause)>, Error> {
         refuse_unknown_guard_data(action)?;
-        if let Some(claim) = &action.claim
-            && !self.tx.is_alive(&claim.owner)?
-        {
+        if let Some(why) = self.why_claim_is_lost(action)? {
             let state = if action.state == State::Claimed { State::Ready } else { State::Unknown };
-            return Ok(Some((state, "the process that ran it is gone".into())));
+            return Ok(Some((state, why.into())));
         }
         if !action.state.is_before_commit() {
             return Ok(None);
@@ -179,6 +177,21 @@ impl<'a> Lifecycle<'a> {
                 "it expired while it waited for an approval, or for that to be used".into(),
             )),
             _ => self.end_of_run(&action.run)?,
+        })
+    }
+
+    /// Why nobody will report the end of the action's attempt, if that is so.
+    fn why_claim_is_lost(&mut self, action: &ActionRecord) -> Result<Option<&'static str>, Error> {
+        let Some(claim) = &action.claim else { return Ok(None) };
+        let is_late = claim.deadline.is_some_and(|deadline| self.now >= deadline);
+        Ok(match &claim.lease {
+            None => (!self.tx.is_alive(&claim.owner)?).then_some("the process that ran it is gone"),
+            // An attempt that has no commit token times out like any other.
+            Some(_) if is_late => (action.state == State::Committing)
+                .then_some("it timed out after its effect could begin"),
+            Some(lease) => {
+                (self.now >= lease.until).then_some("its caller stopped renewing its lease")
+            }
         })
     }
 

@@ -18,11 +18,13 @@
 //! | `holds.rs`, `guarding.rs` | The barrier and the pause; running the list of guards |
 //! | `advance.rs` | From ready to the commit token |
 //! | `finish.rs` | The end of an attempt |
+//! | `leases.rs` | The attempts of a server's clients, which hold their claims for a time |
 //! | `receipts.rs` | Writing the audit log |
 //! | `noting.rs`, `rehearsal.rs` | Storing what a replay needs; the steps that only a replay takes |
 //! | `evidence.rs` | Reading one action's arguments, result and circumstances for a person |
 //! | `masked.rs` | Masking an action's reasons, and its stored arguments when it ends |
 //! | `supervision.rs`, `retention.rs` | The supervised loop's state; the steps of erasing and archiving |
+//! | `server_tables.rs` | What a server stores for itself, such as its tokens |
 //! | `tables.rs` | The state that these files store beside runs and actions |
 
 mod advance;
@@ -37,6 +39,7 @@ mod guarding;
 mod holds;
 mod host_edits;
 mod keys;
+mod leases;
 mod limits;
 mod machine;
 mod masked;
@@ -49,6 +52,7 @@ mod rehearsal;
 mod relay;
 mod retention;
 mod runs;
+mod server_tables;
 mod submit;
 mod supervision;
 mod tables;
@@ -58,16 +62,18 @@ mod tests;
 mod verdicts;
 
 pub(crate) use advance::{Admitted, Clearance, Next, Runner};
-pub(crate) use answers::{Snapshot, why_may_not_answer};
+pub(crate) use answers::{Snapshot, why_may_not_answer, why_not_again};
 pub(crate) use evaluation::{Evaluation, HostCall, SharedSettings, Submission};
 pub use evidence::Contents;
 pub(crate) use finish::ToolEnd;
 pub(crate) use grants::describe_grant;
 pub(crate) use holds::blocker_of;
+pub(crate) use leases::{Finishing, RemoteAttempt};
 pub(crate) use machine::{Lifecycle, Refusable};
 pub(crate) use masked::mask_call;
 pub(crate) use receipts::{MASK, redacted};
 pub(crate) use retention::{ActiveFamilies, ArchivedAction};
+pub use server_tables::ServerTables;
 #[cfg(feature = "agent")]
 pub(crate) use supervision::LoopData;
 pub(crate) use tables::ARCHIVED_HEAD;

@@ -37,6 +37,7 @@ impl Lifecycle<'_> {
             nonce: self.tx.random()?,
             scope: above.first().map_or(&options.scope, |parent| &parent.scope).clone(),
             principal: principal.clone(),
+            agent: above.first().map_or(&options.agent, |parent| &parent.agent).clone(),
             parent: parent.map(Into::into),
             family: above.last().map_or(name, |top| &top.name).clone(),
             parent_action: parent_action
@@ -69,6 +70,7 @@ impl Lifecycle<'_> {
         let RunRecord { name, principal, .. } = wanted;
         // A run's history grants things, such as approvals and pins. So nobody else may take it over.
         let differences = [
+            (earlier.agent != wanted.agent, "by another program".into()),
             (
                 earlier.principal != *principal,
                 format!("for {}, with the roles held then", earlier.principal.name),

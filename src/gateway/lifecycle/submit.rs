@@ -165,6 +165,10 @@ impl Lifecycle<'_> {
             }
         }
         let placed = match self.equal_open_action(run, key, evaluation, siblings)? {
+            Some(action) if is_with_another_client(&action, evaluation) => {
+                let why = "an equal call is running in another client, which may have crashed";
+                Err(Stopped::without_action(StoppedKind::Running, why.into()))
+            }
             Some(action) => self.join(run, action, evaluation)?,
             None => {
                 let id = if is_filed { self.id_from_key(kind, &text)? } else { None };
@@ -225,7 +229,8 @@ impl Lifecycle<'_> {
                 || action.state.is_unclaimed() && action.dispatched.is_some();
             let is_running_read = action.reads && action.state == State::Claimed;
             let is_open = reach == Reach::Open && action.is_open() && !is_running_read;
-            if is_awaited || is_unsettled || is_open {
+            if is_awaited || is_unsettled || is_open || is_with_another_client(&action, evaluation)
+            {
                 return Ok(Some(action));
             }
         }
@@ -324,6 +329,7 @@ impl Lifecycle<'_> {
             run: run.name.clone(),
             family: run.family.clone(),
             requester: run.principal.name.clone(),
+            agent: run.agent.clone(),
             parent,
             tool: evaluation.stored.tool.clone(),
             digest: evaluation.digest.clone(),
@@ -334,6 +340,7 @@ impl Lifecycle<'_> {
             secret: evaluation.tool.secret.clone(),
             masks: evaluation.tool.masks.clone(),
             approver_role: evaluation.tool.approver.clone(),
+            approvals: evaluation.tool.approvals,
             project: evaluation.settings.project.clone(),
             malformed: evaluation.malformed,
             submitted: self.now,
@@ -380,4 +387,14 @@ impl Lifecycle<'_> {
         }
         Ok(action.id)
     }
+}
+
+/// Whether another client runs this write under a lease. Until that lease ends, nobody can tell a client that
+/// has crashed, and now sends its call again, from a second one that wants a second effect. So the call must
+/// neither join the action nor become a new one.
+fn is_with_another_client(action: &ActionRecord, evaluation: &Evaluation) -> bool {
+    let held = action.claim.as_ref().and_then(|claim| claim.lease.as_ref());
+    let Some((held, wanted)) = held.zip(evaluation.lease.as_ref()) else { return false };
+    let is_same_client = held.client.is_some() && held.client == wanted.client;
+    action.state == State::Committing && !action.undelivered && !is_same_client
 }

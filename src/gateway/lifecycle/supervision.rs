@@ -67,6 +67,7 @@ impl Lifecycle<'_> {
         };
         let now = self.now;
         Ok(Status {
+            agent: run.agent.clone(),
             tokens_left: lineage
                 .iter()
                 .filter_map(|run| Some(run.limits.tokens?.saturating_sub(run.used.tokens)))

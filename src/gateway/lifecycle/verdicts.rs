@@ -1,5 +1,6 @@
 //! Applies the rules' verdict to an action: denies it, makes it pending, or leaves it ready.
 
+use super::answers::may_answer_for_self;
 use super::evaluation::Evaluation;
 use super::machine::{Details, Lifecycle};
 use crate::gateway::api::{Cause, Error, State};
@@ -122,17 +123,12 @@ impl Lifecycle<'_> {
         Ok(read_only.then(|| Cause::new("read-only", reason)))
     }
 
-    /// Whether the action has an approval that still counts. It must be for this exact call and for
-    /// every ask, and from a person who has the role and is not this run's principal.
+    /// Whether enough people have approved the action. This run's principal usually does not count.
     fn is_approved(&mut self, run: &RunRecord, action: &ActionRecord) -> Result<bool, Error> {
-        Ok(self.tx.approval(&action.id)?.is_some_and(|approval| {
-            approval.exact_hash == action.exact_hash
-                && action.asks.iter().all(|ask| approval.rules.contains(&ask.rule))
-                // Asks are only ever added, and several can share a rule.
-                && action.asks.len() <= approval.rules.len()
-                && approval.approver.lacks(&action.approver_role).is_none()
-                && !approval.approver.is(&run.principal.name)
-        }))
+        let counts_principal = run.agent.is_some() && may_answer_for_self(action);
+        let mut approvers = self.approvers(action)?;
+        approvers.retain(|person| counts_principal || !person.is(&run.principal.name));
+        Ok(approvers.len() >= action.approvals_needed())
     }
 }
 
@@ -150,11 +146,14 @@ fn changed_meaning(action: &ActionRecord, evaluation: &Evaluation) -> Option<Cau
     None
 }
 
-/// Adds the asks, topics and approver role that the action does not have yet, and returns whether
+/// Adds the asks, topics and demands on approvers that the action does not have yet, and returns whether
 /// there were any. Nothing is ever taken away, so an action that has needed an approval keeps
 /// needing one.
 fn add_asks(action: &mut ActionRecord, of_guards: &[Ask], evaluation: &Evaluation) -> bool {
-    let before = (action.asks.len(), action.topics.len(), action.approver_role.clone());
+    let demands = |it: &ActionRecord| {
+        (it.asks.len(), it.topics.len(), it.approver_role.clone(), it.approvals)
+    };
+    let before = demands(action);
     let has_new_rule = |ask: &&Cause| action.asks.iter().all(|asked| asked.rule != ask.rule);
     let new_of_guards = of_guards.iter().filter(|Ask { cause, about }| match about {
         About::History => !action.asks.contains(cause),
@@ -181,5 +180,6 @@ fn add_asks(action: &mut ActionRecord, of_guards: &[Ask], evaluation: &Evaluatio
     if evaluation.tool.approver.is_some() {
         action.approver_role.clone_from(&evaluation.tool.approver);
     }
-    before != (action.asks.len(), action.topics.len(), action.approver_role.clone())
+    action.approvals = action.approvals.max(evaluation.tool.approvals);
+    before != demands(action)
 }

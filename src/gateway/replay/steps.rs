@@ -202,7 +202,9 @@ impl Player<'_> {
         let by = approver_of(&action);
         let call =
             StoredCall { tool: String::new(), cwd: None, links: Vec::new(), args: String::new() };
-        self.lifecycle().settle(&Snapshot { action, call }, finding, Some(&by)).map(drop)
+        self.lifecycle()
+            .settle(&Snapshot { action, call, approved_by: Vec::new() }, finding, Some(&by))
+            .map(drop)
     }
 
     /// Ends the copy from outside, which leaves its decision as it is.
@@ -290,6 +292,8 @@ fn evaluate(
     let mut evaluation = gateway.evaluate(call, request, &run.scope, &run.principal);
     // The record says which calls timed out. Masks are for what is kept, and the scratch journal is not.
     (evaluation.tool.timeout, evaluation.tool.masks) = (None, Vec::new());
+    // A call asks all the same, however many people must answer it.
+    evaluation.tool.approvals = None;
     evaluation
 }
 

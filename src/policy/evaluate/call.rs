@@ -57,6 +57,7 @@ impl Evaluation<'_> {
             }
             return;
         }
+        self.apply_client_verdict(call, rewrites);
         if let Some(mistakes) = self.policy.schema_check.as_ref().and_then(|check| check(call)) {
             self.note(Match::new("schema", Decision::Deny, mistakes));
         }
@@ -175,7 +176,8 @@ impl Evaluation<'_> {
         tool: &ToolTable,
         arguments: &Arguments,
     ) -> Result<Vec<PathBuf>, Refused> {
-        let (Some(argument), call) = (&tool.folder, arguments.call) else { return Ok(Vec::new()) };
+        let folder = tool.folder.as_ref().filter(|_| !self.policy.is_on_server);
+        let (Some(argument), call) = (folder, arguments.call) else { return Ok(Vec::new()) };
         let text = match argument.strings(call.args())?.as_slice() {
             [None] => return Ok(Vec::new()),
             [Some((_, text))] => *text,
@@ -203,6 +205,9 @@ impl Evaluation<'_> {
         let call = arguments.call;
         let strings = || argument.strings(call.args()).map(|found| found.into_iter().flatten());
         match kind {
+            _ if self.policy.is_on_server && kind.is_local() => {
+                Self::leave_to_client(call, &argument.name)
+            }
             ArgumentKind::Reads => self.judge_paths(arguments, argument, PathUse::Read, cwd),
             ArgumentKind::Writes => {
                 let removes = tool.removes || sounds_like_removing(call.name());

@@ -11,6 +11,7 @@
 
 mod arguments;
 mod call;
+pub(crate) mod client;
 mod evaluation;
 mod folders;
 mod globs;

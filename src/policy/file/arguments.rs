@@ -15,6 +15,13 @@ pub(crate) enum ArgumentKind {
     Patch,
 }
 
+impl ArgumentKind {
+    /// Whether such an argument can only be judged on the machine where its tool runs.
+    pub(crate) fn is_local(self) -> bool {
+        !matches!(self, Self::Urls | Self::UrlsIn)
+    }
+}
+
 /// Each kind of argument, with the names that the table gives for it.
 pub(crate) fn declarations(table: &Table) -> [(ArgumentKind, &Option<Names>); 8] {
     [

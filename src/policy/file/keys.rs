@@ -8,7 +8,7 @@
 #![cfg_attr(not(feature = "gateway"), allow(dead_code))]
 
 use std::collections::BTreeMap;
-use std::num::{NonZeroU16, NonZeroU32, NonZeroU64};
+use std::num::{NonZeroU8, NonZeroU16, NonZeroU32, NonZeroU64};
 use std::time::Duration;
 
 use schemars::JsonSchema;
@@ -230,6 +230,9 @@ pub(crate) struct Table {
     pub role: Option<At<String>>,
     /// The role that a person needs to approve a call of the tool.
     pub approver: Option<At<String>>,
+    /// How many different people must approve a call that asks. The default is 1. A table with this key
+    /// and no `decision` asks about every call.
+    pub approvals: Option<At<NonZeroU8>>,
     /// The tools that must have succeeded earlier in the run, before this tool may be called.
     pub after: Option<Names>,
     /// A question that is read to the person, who must say yes before the call runs. `{name}` is

@@ -53,6 +53,8 @@ pub(crate) struct Compiled {
     /// What that sandbox shows. It is only worked out if `shell_is_sandboxed`.
     pub(crate) sandboxed_shell: Option<SandboxedShell>,
     pub(crate) unrecorded: Option<Unrecorded>,
+    /// Whether the tools run on other machines, whose files cannot be seen from here.
+    pub(crate) is_on_server: bool,
     /// The names of the rules in this file that can ask or deny, such as `paths.deny` or `tools.refund`.
     pub(crate) rule_names: BTreeSet<String>,
 }
@@ -67,6 +69,7 @@ pub(crate) struct LoadOptions {
     pub(crate) claimed_reads: BTreeSet<String>,
     pub(crate) has_sandbox: Option<Box<dyn FnOnce() -> bool + Send + Sync>>,
     pub(crate) unrecorded: Option<Unrecorded>,
+    pub(crate) is_on_server: bool,
 }
 
 /// Checks a call against its tool's schema, and returns what is wrong with it. This is a closure so
@@ -106,6 +109,7 @@ impl Compiled {
             shell_is_sandboxed: file.sandbox.shell && options.has_sandbox.is_some_and(|has| has()),
             sandboxed_shell: None,
             unrecorded: options.unrecorded,
+            is_on_server: options.is_on_server,
             rule_names: BTreeSet::new(),
             source,
             file,

@@ -43,9 +43,12 @@ pub(crate) struct ToolTable {
 }
 
 impl ToolTable {
-    /// The table's `decision`, which is to allow if it has none.
+    /// The table's `decision`. Without one it allows, unless it has `approvals`: whoever writes only
+    /// `approvals = 2` does not expect the tool to run unasked.
     pub(crate) fn decision(&self) -> Decision {
-        self.table.decision.as_ref().map_or(Decision::Allow, |decision| decision.value.into())
+        let unwritten =
+            if self.table.approvals.is_some() { Decision::Ask } else { Decision::Allow };
+        self.table.decision.as_ref().map_or(unwritten, |decision| decision.value.into())
     }
 
     /// Each argument of the table's `from` and `links_from`.
@@ -249,6 +252,7 @@ fn only_describes_results(table: &Table) -> bool {
         on_error: None,
         role: None,
         approver: None,
+        approvals: None,
         after: None,
         read_back: None,
         may_repeat: None,
@@ -272,7 +276,7 @@ fn overlay(mut own: Table, preset: Table) -> Table {
     }
     keys!(
         effect, decision, reads, writes, urls, command, folder, globs, filters, urls_in, patch,
-        key, ignore, secret, on_error, role, approver, after, read_back, may_repeat, labels,
-        provides, from, links_from, mask, max_words
+        key, ignore, secret, on_error, role, approver, approvals, after, read_back, may_repeat,
+        labels, provides, from, links_from, mask, max_words
     )
 }

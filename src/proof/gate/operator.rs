@@ -38,7 +38,13 @@ fn approve_or_reject(
     }
     // If the approval is refused, as when the operator lacks a role, reject the call so that the
     // run can go on.
-    if !agrees || gateway.approve(entry, &operator).wait().is_err() {
+    // Where a call needs several people, the operator stands for each of them.
+    let approves_as = |number: usize| {
+        let name =
+            if number == 1 { operator.name.clone() } else { format!("{} {number}", operator.name) };
+        gateway.approve(entry, Principal { name, ..operator.clone() }).wait().is_ok()
+    };
+    if !agrees || !(1..=entry.approvals_needed()).all(approves_as) {
         let _ = gateway.reject(entry, operator.because("the operator said no")).wait();
     }
     Ok(true)

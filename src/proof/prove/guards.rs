@@ -68,6 +68,9 @@ impl SwitchList<'_> {
             let keys = |key| ["tools", name.value.as_str(), key];
             let earlier = self.switches.len();
             self.add_decision(&keys("decision"), table.decision.as_ref());
+            // Without a `decision`, this key is what makes the tool ask.
+            let asking = table.approvals.as_ref().filter(|_| table.decision.is_none());
+            self.add_if_set(&keys("approvals"), asking, Change::Remove);
             if table.on_error == Some(OnError::Unknown) {
                 self.add_key(&keys("on_error"), &name.span, Change::Remove);
             }

@@ -32,7 +32,7 @@ impl Sandbox {
         let mut entries =
             ALWAYS_PASSED.into_iter().chain(self.variables.iter().map(String::as_str));
         // Never pass the journal's URL on, even if it is listed: it may hold a database password.
-        name != "HARNESS_JOURNAL" && entries.any(fits)
+        name != "HARNESS_JOURNAL" && name != "HARNESS_TOKEN" && entries.any(fits)
     }
 }
 

@@ -85,3 +85,17 @@ BEGIN
         END IF;
     END LOOP;
 END $$;
+
+-- A server's tokens, sessions and queues are marks. Whoever can write a token can approve through the
+-- server, so only a login that may write approvals may change them.
+CREATE FUNCTION keep_server_tables() RETURNS trigger LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF NOT has_table_privilege(format('%I.approvals', TG_TABLE_SCHEMA), 'INSERT') THEN
+        RAISE insufficient_privilege USING MESSAGE = 'only an approver''s login may change a server''s tokens';
+    END IF;
+    RETURN NULL;
+END $$;
+CREATE TRIGGER keep_new_server_rows AFTER INSERT OR UPDATE ON marks
+FOR EACH ROW WHEN (NEW.holder LIKE 'server %') EXECUTE FUNCTION keep_server_tables();
+CREATE TRIGGER keep_old_server_rows AFTER UPDATE OR DELETE ON marks
+FOR EACH ROW WHEN (OLD.holder LIKE 'server %') EXECUTE FUNCTION keep_server_tables();

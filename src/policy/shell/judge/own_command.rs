@@ -8,8 +8,7 @@ use crate::policy::shell::syntax::{UNKNOWN, Word, is_listed};
 
 /// The subcommands of `harness` that only a person may run. With them an agent could approve its
 /// own calls, or change its guards, its audit log or what the person has edited since.
-const HUMAN_ONLY_SUBCOMMANDS: &str =
-    "approve resolve unpause grants ui serve init hook erase archive journal notify undo allow";
+const HUMAN_ONLY_SUBCOMMANDS: &str = "approve resolve unpause grants ui serve init hook erase archive journal notify undo allow token";
 
 /// The other subcommands that read or write the journal. Without `--tenant` they reach every tenant, so
 /// a tenant's agent may not run them.
