@@ -20,7 +20,7 @@ use std::process::ExitCode;
 
 use agent_boundary::policy::PolicyError;
 use clap::parser::ValueSource;
-use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 use miette::{
     GraphicalReportHandler, GraphicalTheme, LabeledSpan, MietteDiagnostic, NamedSource, Report,
 };
@@ -28,7 +28,7 @@ use miette::{
 use commands::{
     allow, approve, archive, bridge, cancel, changes, check, completions, doctor, erase, exec,
     gate, grants, hook, init, journal, load, log, mcp, notify, pause, pending, prove, reject,
-    replay, resolve, resume, run, schema, serve, status, suggest, ui, undo, verify,
+    replay, resolve, resume, run, schema, serve, status, suggest, token, ui, undo, verify,
 };
 use support::principals::ApproverOptions;
 use support::{Failure, GlobalOptions, telemetry};
@@ -94,8 +94,11 @@ enum Command {
         /// The run. By default the latest of a hook in this project, and every unfinished supervised run
         run: Option<String>,
     },
-    /// Serve the gateway as JSON Lines on stdio, for other languages
+    /// Serve the gateway to programs in any language: on stdio, or with --listen over HTTP for a team
     Serve(serve::Options),
+    /// Make, list and revoke the tokens of a server
+    #[command(subcommand)]
+    Token(token::Command),
     /// Test an agent system's approvals, limits and recovery, with no model or key
     Verify(verify::Options),
     /// Run scenarios, judge them by their effects, and decide on a release
@@ -134,10 +137,11 @@ enum Command {
 /// Runs the command that the arguments of this process name.
 pub fn main() -> ExitCode {
     let matches = Cli::command().try_get_matches().unwrap_or_else(|error| exit_for_usage(&error));
-    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| exit_for_usage(&error));
+    let mut cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| exit_for_usage(&error));
     // `exec` reports its own failures as 125, because 1 and 2 could come from the command that it ran.
     let own_failure = matches!(cli.command, Command::Exec(_)).then_some(exec::OWN_FAILURE);
     let (status, message) = match refuse_tenant(&cli.command, matches.value_source("tenant"))
+        .and_then(|()| settle_server(&mut cli, &matches))
         .and_then(|()| dispatch(cli))
     {
         Ok(status) => return ExitCode::from(status),
@@ -188,6 +192,36 @@ fn refuse_tenant(command: &Command, source: Option<ValueSource>) -> Result<(), F
     Err(Failure::Input(format!("{why}; run it without --tenant and HARNESS_TENANT")))
 }
 
+/// Chooses between a named server and a named journal, and fails if the command cannot use a server.
+fn settle_server(Cli { command, global }: &mut Cli, matches: &ArgMatches) -> Result<(), Failure> {
+    let is_typed = |option| matches.value_source(option) == Some(ValueSource::CommandLine);
+    if is_typed("journal") && !is_typed("server_url") {
+        global.remote.server_url = None;
+    } else if is_typed("journal") && global.remote.url().is_some() {
+        return Err(Failure::Input("give --journal or --server, and not both".into()));
+    }
+    match command {
+        Command::Log(options) if options.verify => global.remote.refuse("log --verify"),
+        Command::Archive(_)
+        | Command::Erase(_)
+        | Command::Grants(_)
+        | Command::Journal(_)
+        | Command::Mcp(_)
+        | Command::Pause(_)
+        | Command::Replay(_)
+        | Command::Resume(_)
+        | Command::Run(_)
+        | Command::Status { .. }
+        | Command::Suggest(_)
+        | Command::Token(_)
+        | Command::Ui(_)
+        | Command::Unpause(_) => {
+            global.remote.refuse(matches.subcommand_name().unwrap_or_default())
+        }
+        _ => Ok(()),
+    }
+}
+
 /// Runs the command, and returns the status to exit with.
 fn dispatch(Cli { command, global }: Cli) -> Result<u8, Failure> {
     // Some commands answer a question, such as "are all these calls allowed?". A no is status 1.
@@ -235,6 +269,7 @@ fn dispatch(Cli { command, global }: Cli) -> Result<u8, Failure> {
         Command::Serve(options) => serve::run(&options, &global)?,
         Command::Status { run } => status::run(run.as_deref(), &global)?,
         Command::Suggest(options) => suggest::run(&options, &global)?,
+        Command::Token(command) => token::run(&command, &global)?,
         Command::Ui(options) => ui::run(&options, &global)?,
         Command::Unpause(by) => pause::unpause(&by, &global)?,
     }

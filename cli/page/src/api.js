@@ -17,8 +17,11 @@ export class Refusal extends Error {}
  * @param {RequestInit} options
  */
 async function request(path, options) {
-  const headers = { Authorization: `Bearer ${token}`, "Content-Type": "application/json" };
+  // A server's page has no token. Its requests carry the session's cookie.
+  const headers = { ...(token && { Authorization: `Bearer ${token}` }), "Content-Type": "application/json" };
   const response = await fetch(`/api/${path}`, { headers, signal: AbortSignal.timeout(60_000), ...options });
+  // The session has ended. The same address now shows how to sign in, and leads back here.
+  if (response.status === 401 && !token) location.reload();
   if (!response.ok) throw new Refusal(await response.text());
   return response.json();
 }
@@ -46,7 +49,13 @@ export function post(route, body) {
 
 /** @param {unknown} error */
 export function explain(error) {
-  return error instanceof Refusal ? error.message : "the server does not answer. Is `harness ui` still running?";
+  if (error instanceof Refusal) return error.message;
+  return `the server does not answer.${token && " Is `harness ui` still running?"}`;
+}
+
+export async function signOut() {
+  await fetch("/auth/sign-out", { method: "POST" });
+  location.reload();
 }
 
 /** Makes one kind of request, again and again. Replies can overtake each other, so only the latest counts. */

@@ -6,7 +6,7 @@
 
 import { html, nothing } from "lit-html";
 import { Refusal, explain, post } from "./api.js";
-import { refreshOverview, whyNotLive } from "./live.js";
+import { overview, refreshOverview, whyNotLive } from "./live.js";
 import { redraw } from "./redraw.js";
 
 /**
@@ -74,6 +74,7 @@ export function dropQuestionUnlessAbout(subject) {
 /** @param {Question} question */
 function obstacleTo(question) {
   if (isTypingAstray) return "You seem to be typing, so nothing is confirmed. Press Esc.";
+  if (overview?.is_viewer) return "You may only view.";
   return whyNotLive() ? "The page is not live, so nothing can be confirmed." : question.obstacle();
 }
 

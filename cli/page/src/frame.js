@@ -2,6 +2,7 @@
 
 import { html, nothing } from "lit-html";
 import { placeIn } from "./address.js";
+import { signOut } from "./api.js";
 import { JOURNAL, acknowledgeLostAnswer, ask, dismiss, isTypingAstray, lostAnswer, openQuestion, questionAbout } from "./confirmation.js";
 import { hasShortcuts } from "./keyboard.js";
 import { overview, refreshOverview, whyNotLive } from "./live.js";
@@ -35,7 +36,7 @@ export function drawFrame(views, current) {
       <h1>harness</h1>
       <nav aria-label="Views">${Object.entries(views).map(tab)}</nav>
       <p id="banner" role="status" tabindex="0" class=${trouble ? "trouble" : ""}>${trouble || calmStatus()}</p>
-      <button type="button" id="pause" ?disabled=${!overview} @click=${askToPause}>${overview?.paused_by ? "Unpause…" : "Pause…"}</button>
+      <button type="button" id="pause" ?disabled=${!overview || overview.is_viewer} @click=${askToPause}>${overview?.paused_by ? "Unpause…" : "Pause…"}</button>
       <button type="button" @click=${() => setShowsSettings(true)}>Settings</button>
       ${observing ? html`<p id="observing" class=${observing.is_loud ? "loud" : ""}>${observing.text}</p>` : nothing}
     </header>
@@ -122,7 +123,10 @@ function settings() {
   };
   return html`<div class="words">
     <h2>Settings</h2>
-    <p>You answer as <b>${overview?.person}${overview?.for_tenant}</b>, on the journal <code>${overview?.journal}</code>.</p>
+    ${overview?.is_on_server
+      ? html`<p>You are signed in as <b>${overview.person}${overview.for_tenant}</b>${overview.is_viewer ? ", and may only view" : ""}.</p>
+          <button type="button" @click=${signOut}>Sign out</button>`
+      : html`<p>You answer as <b>${overview?.person}${overview?.for_tenant}</b>, on the journal <code>${overview?.journal}</code>.</p>`}
     <button type="button" aria-pressed=${isDark} @click=${set("theme", isDark ? "light" : "dark")}>Dark theme</button>
     <button type="button" aria-pressed=${hasShortcuts()} @click=${set("shortcuts", hasShortcuts() ? "off" : "on")}>Keyboard shortcuts</button>
     <p class="faint">

@@ -56,6 +56,9 @@ export interface Card extends Proposal {
   grantable: string | null;
   expires: number | null;
   may_not_answer: string | null;
+  /** How many different people must approve, and who has so far. */
+  approvals: number;
+  approved_by: string[];
   /** Empty while the call is pending. */
   receipts: Receipt[];
 }
@@ -124,6 +127,8 @@ export interface Overview {
   tenant: string;
   journal: string;
   missing: string | null;
+  is_on_server: boolean;
+  is_viewer: boolean;
 }
 
 export interface Run {

@@ -1,8 +1,11 @@
 //! `harness approve`: approves a pending call as it is, with edited arguments, or with a grant.
 
 use agent_boundary::gateway::Term;
+use serde_json::json;
 
-use crate::support::approver::answer::{Answer, give_blocking, parse_arguments, parse_term};
+use crate::support::approver::answer::{
+    Answer, give_blocking, give_through, parse_arguments, parse_term,
+};
 use crate::support::approver::display::{grant_json, grant_line, print_answered};
 use crate::support::principals::ApproverOptions;
 use crate::support::{Failure, GlobalOptions, gateways};
@@ -28,6 +31,17 @@ pub(crate) struct Options {
 }
 
 pub(crate) fn run(options: &Options, global: &GlobalOptions) -> Result<(), Failure> {
+    if let Some(server) = global.server()? {
+        if options.term.is_some() {
+            return Err(Failure::Input(
+                "--for does not work through a server; give the grant on its page".into(),
+            ));
+        }
+        let args =
+            options.args.as_deref().map(|args| parse_arguments("--args", args)).transpose()?;
+        let keys = json!({"action": options.id, "args": args});
+        return give_through(&server, ("approve", "Approved"), keys, &options.by, global);
+    }
     let gateway = gateways::for_approver(global)?;
     let answer = match (options.term, &options.args) {
         (Some(term), _) => Ok(Answer::Grant(term)),

@@ -53,6 +53,18 @@ enum Decision {
 }
 
 pub(crate) fn run(options: &Options, global: &GlobalOptions) -> Result<(), Failure> {
+    let run = options.run.as_deref();
+    if let Some(server) = global.server()? {
+        let run_object = run.map(|name| json!({"name": name}));
+        let read_page =
+            |after| server.request("receipts", json!({"run": run_object, "after": after}));
+        return match (print_receipts(options, global, read_page)?, run) {
+            (0, Some(run)) => {
+                Err(Failure::Input(format!("the server has no receipts of a run {run}")))
+            }
+            _ => Ok(()),
+        };
+    }
     let gateway = gateways::for_approver(global)?;
     let out = &mut io::stdout();
     if options.verify {
@@ -76,11 +88,27 @@ pub(crate) fn run(options: &Options, global: &GlobalOptions) -> Result<(), Failu
             ),
         }?);
     }
-    let mut after = 0;
+    match (print_receipts(options, global, |after| Ok(gateway.receipts(run, after).wait()?))?, run)
+    {
+        (0, Some(run)) => Err(Failure::Input(match gateway.status(run).wait() {
+            Ok(_) => format!("the receipts of {run} are all in archives"),
+            Err(_) => format!("there is no run {run}"),
+        })),
+        _ => Ok(()),
+    }
+}
+
+/// Prints the wanted receipts of every page, and returns the number of the last one that it read.
+fn print_receipts(
+    options: &Options,
+    global: &GlobalOptions,
+    read_page: impl Fn(u64) -> Result<Vec<Receipt>, Failure>,
+) -> Result<u64, Failure> {
+    let (out, mut after) = (&mut io::stdout(), 0);
     // Only a request has the arguments, but a refusal's line must say what was refused.
     let mut requests = HashMap::new();
     loop {
-        let page = gateway.receipts(options.run.as_deref(), after).wait()?;
+        let page = read_page(after)?;
         let is_wanted = |receipt: &Receipt| {
             (options.tool.is_none() || receipt.tool == options.tool)
                 && (options.decision.is_none() || decision(receipt) == options.decision)
@@ -101,16 +129,10 @@ pub(crate) fn run(options: &Options, global: &GlobalOptions) -> Result<(), Failu
                 (false, _) => {}
             }
         }
-        match (page.last(), &options.run) {
-            (Some(last), _) => after = last.seq,
-            (None, _) if options.follow => std::thread::sleep(Duration::from_millis(200)),
-            (None, Some(run)) if after == 0 => {
-                return Err(Failure::Input(match gateway.status(run).wait() {
-                    Ok(_) => format!("the receipts of {run} are all in archives"),
-                    Err(_) => format!("there is no run {run}"),
-                }));
-            }
-            (None, _) => return Ok(()),
+        match page.last() {
+            Some(last) => after = last.seq,
+            None if options.follow => std::thread::sleep(Duration::from_millis(200)),
+            None => return Ok(after),
         }
     }
 }

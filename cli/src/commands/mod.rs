@@ -36,6 +36,7 @@ pub(crate) mod schema;
 pub(crate) mod serve;
 pub(crate) mod status;
 pub(crate) mod suggest;
+pub(crate) mod token;
 pub(crate) mod ui;
 pub(crate) mod undo;
 pub(crate) mod verify;

@@ -1,8 +1,9 @@
 //! `harness resolve`: records whether the effect of an unknown action happened.
 
 use agent_boundary::gateway::Finding;
+use serde_json::json;
 
-use crate::support::approver::answer::{Answer, give_blocking};
+use crate::support::approver::answer::{Answer, give_blocking, give_through};
 use crate::support::approver::display::print_answered;
 use crate::support::principals::ApproverOptions;
 use crate::support::{Failure, GlobalOptions, gateways};
@@ -16,7 +17,8 @@ pub(crate) struct Options {
     by: ApproverOptions,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+#[derive(Clone, Copy, clap::ValueEnum, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
 enum Found {
     /// The effect happened
     Committed,
@@ -25,6 +27,10 @@ enum Found {
 }
 
 pub(crate) fn run(options: &Options, global: &GlobalOptions) -> Result<(), Failure> {
+    if let Some(server) = global.server()? {
+        let keys = json!({"action": options.id, "finding": options.finding});
+        return give_through(&server, ("resolve", "Resolved"), keys, &options.by, global);
+    }
     let gateway = gateways::for_approver(global)?;
     let answer = Answer::Resolve(match options.finding {
         Found::Committed => Finding::Committed(None),

@@ -1,4 +1,4 @@
-//! `harness serve`: offers the gateway as JSON Lines on stdio.
+//! `harness serve`: offers the gateway as JSON Lines on stdio, or to a team over HTTP.
 
 use crate::frontends::serve;
 use crate::support::principals::RequesterOptions;
@@ -8,8 +8,16 @@ use crate::support::{Failure, GlobalOptions};
 pub(crate) struct Options {
     #[command(flatten)]
     requester: RequesterOptions,
+    #[cfg(feature = "server")]
+    #[command(flatten)]
+    server: serve::http::ListenOptions,
 }
 
 pub(crate) fn run(options: &Options, global: &GlobalOptions) -> Result<(), Failure> {
-    serve::run(&options.requester, global)
+    #[cfg(feature = "server")]
+    if let Some(address) = &options.server.listen {
+        return serve::http::run(address, &options.server, global);
+    }
+    global.remote.refuse("serve")?;
+    serve::stdio::run(&options.requester, global)
 }

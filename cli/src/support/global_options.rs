@@ -17,6 +17,7 @@ use super::locations::{
     POLICY, absolute, current_folder, default_journal, is_url, is_user_policy, user_policy,
 };
 use super::output::terminal_safe;
+use super::remote::{Remote, RemoteOptions};
 use super::tenants;
 
 #[derive(Args, Clone)]
@@ -45,6 +46,8 @@ pub(crate) struct GlobalOptions {
     /// Print JSON Lines
     #[arg(long, global = true)]
     pub(crate) json: bool,
+    #[command(flatten)]
+    pub(crate) remote: RemoteOptions,
 }
 
 impl GlobalOptions {
@@ -57,6 +60,11 @@ impl GlobalOptions {
     /// as unset. Otherwise `--tenant "$CUSTOMER"` would show every tenant whenever the variable is missing.
     pub(crate) fn confine(&self, gateway: Gateway) -> Gateway {
         self.tenant.as_deref().into_iter().fold(gateway, Gateway::tenant)
+    }
+
+    /// The server that `--server` names, confined to `--tenant`.
+    pub(crate) fn server(&self) -> Result<Option<Remote>, Failure> {
+        self.remote.connect(self.tenant.as_deref())
     }
 
     /// These options for one of the runs that a listing has found, which may be in any tenant.

@@ -35,7 +35,7 @@ impl ServerProcess {
         let mut command = Command::new(program);
         command.args(arguments).stdin(stdin).stdout(stdout);
         // The journal's URL may hold a password, which the server must not see.
-        command.env_remove("HARNESS_JOURNAL");
+        command.env_remove("HARNESS_JOURNAL").env_remove("HARNESS_TOKEN");
         adjust(&mut command);
         let group = ProcessGroup::start(&mut command, Ending::Terminate)
             .map_err(|error| Failure::about(program, format!("it cannot be started: {error}")))?;

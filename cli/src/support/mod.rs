@@ -4,9 +4,10 @@
 //! - [`live_policy`] notices edits of the policy's file. [`policy_edit`] makes them, and [`allow_lines`] names
 //!   the one that would lift a refusal.
 //! - [`tenants`] names a tenant in output, and in the state outside the journal.
-//! - [`observing`] warns of a policy that is not enforced.
+//! - [`observing`] warns of a policy that is not enforced. [`provenance_use`] says what one needs to be told.
 //! - Errors and printing: [`Failure`], [`output`].
 //! - Gateways: [`gateways`] builds them, with [`notify`] and [`telemetry`]. [`approver`] answers through one.
+//! - Servers: [`remote`] calls one, [`tokens`] are its credentials, and [`http`] is for any outgoing request.
 //! - Child processes: [`mcp_server_process`], [`sandbox`], [`refusal_log`].
 //! - Explaining the sandbox: [`relay`] carries a command's output, [`error_lines`] picks its error messages, and
 //!   [`sandbox_stops`] finds what they are about. [`unpublished_ports`] points out a server that nobody can reach.
@@ -26,6 +27,7 @@ mod error_lines;
 mod failure;
 pub(crate) mod gateways;
 mod global_options;
+pub(crate) mod http;
 pub(crate) mod json_size;
 pub(crate) mod live_policy;
 pub(crate) mod locations;
@@ -37,9 +39,11 @@ pub(crate) mod output;
 pub(crate) mod policy_edit;
 pub(crate) mod principals;
 pub(crate) mod proof;
+pub(crate) mod provenance_use;
 pub(crate) mod refusal_log;
 #[cfg(target_os = "linux")]
 pub(crate) mod relay;
+pub(crate) mod remote;
 pub(crate) mod replay;
 pub(crate) mod repository;
 pub(crate) mod sandbox;
@@ -48,6 +52,7 @@ pub(crate) mod sandbox_stops;
 pub(crate) mod stdio;
 pub(crate) mod telemetry;
 pub(crate) mod tenants;
+pub(crate) mod tokens;
 pub(crate) mod undo;
 pub(crate) mod unpublished_ports;
 pub(crate) mod whole_file;

@@ -2,6 +2,9 @@
 
 use agent_boundary::gateway::{Principal, Signed};
 use clap::Args;
+use serde_json::Value;
+
+use super::failure::Failure;
 
 /// The principal for whom an agent's calls are made.
 #[derive(Args)]
@@ -42,6 +45,18 @@ impl ApproverOptions {
 
     pub(crate) fn signed(&self) -> Signed {
         self.principal().because(&self.reason)
+    }
+
+    /// Adds the reason to a request for a server, where the token says who answers.
+    pub(crate) fn add_to_request(&self, mut request: Value) -> Result<Value, Failure> {
+        if self.principal.is_some() || !self.roles.is_empty() {
+            let problem = "a server takes your name and roles from your token; leave out --principal and --role";
+            return Err(Failure::Input(problem.into()));
+        }
+        request
+            .as_object_mut()
+            .map(|fields| fields.insert("reason".into(), self.reason.as_str().into()));
+        Ok(request)
     }
 }
 

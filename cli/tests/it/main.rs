@@ -42,6 +42,8 @@ mod serve_changes;
 mod serve_client;
 mod serve_limits;
 mod serve_provenance;
+#[cfg(feature = "server")]
+mod server;
 mod shell_lines;
 mod supervised;
 mod tenants;

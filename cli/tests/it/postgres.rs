@@ -287,3 +287,37 @@ fn hooks_share_a_pooler_in_transaction_mode_and_leave_nothing_on_its_connections
         assert_eq!(psql(&pooled, left), r#""$user", public|0|0"#);
     }
 }
+
+#[cfg(feature = "server")]
+#[test]
+#[ignore = "needs a server: run .ci/postgres"]
+fn a_server_runs_under_an_approvers_login_and_an_agents_login_cannot_make_a_token() {
+    use crate::server::{Team, of};
+
+    let database = Database::new("server_logins");
+    let owner = Team::on_postgres(database.url());
+    let [as_server, as_agent] =
+        ["of_server", "of_agent"].map(|name| Team::on_postgres(database.new_login(name)));
+    let token = owner.token("bot --as agent");
+    assert_eq!(owner.owner("journal grant of_server --as approver").code, 0);
+    assert_eq!(owner.owner("journal grant of_agent --as agent").code, 0);
+    for words in [
+        "token create me --as approver",
+        "token rotate bot",
+        "token revoke bot",
+        "serve --listen 127.0.0.1:0",
+    ] {
+        let ran = as_agent.owner(words);
+        assert!(ran.code != 0 && ran.out.is_empty(), "{words}: {ran:?}");
+    }
+    assert_eq!(
+        database.sql("SELECT name FROM agent_boundary.marks WHERE holder = 'server tokens'"),
+        "bot"
+    );
+
+    let go = as_server.start().call(&token, "pay", json!({}));
+    assert_eq!(
+        as_server.start().ok(&token, "finish", of(&go, json!({"result": "paid"})))["result"],
+        "paid"
+    );
+}

@@ -58,9 +58,10 @@ function askAbout(call, card, opener, question) {
 
 /** @param {ShownCall} call @param {Card} card */
 function askToApprove(call, card) {
+  const needsOthers = card.approved_by.length + 1 < card.approvals;
   askAbout(call, card, "Approve…", {
     title: "Let this call run once?",
-    body: () => null,
+    body: () => (needsOthers ? html`<p>It runs once ${card.approvals} different people have approved it.</p>` : null),
     label: "Approve this call",
     answer: () => ({ verb: "approve" }),
     done: () => `Approved ${nameOf(call)}. ${TRY_AGAIN}`,

@@ -15,7 +15,7 @@ import { ShownCall } from "./shown.js";
 /** A longer diff is drawn in full only when the person asks for that. */
 const FIRST_DIFF_LINES = 3000;
 /** The events that say what became of a call which waited. */
-const ENDINGS = "approved covered rejected expired cancelled denied timed_out found_committed found_absent".split(" ");
+const ENDINGS = "approved_in_part approved covered rejected expired cancelled denied timed_out found_committed found_absent".split(" ");
 
 /** @type {ShownCall | null} */
 export let shownCall = null;
@@ -93,6 +93,7 @@ function content(call, latest) {
     ${hasEnded ? html`<div class="steps">${latest.receipts.filter(({ event }) => ENDINGS.includes(event)).map(step)}</div>` : nothing}
     ${latest.is_edited ? html`<p class="why">${editNotice(card)}</p>` : nothing}
     ${call.isInDoubt ? why([doubt, card.reason]) : card.asks.map(why)}
+    ${call.isPending && card.approvals > 1 ? html`<p class="why" id="approvals">${approvalsSoFar(card)}</p>` : nothing}
     ${card.origins.map(origin)}
     ${card.links.map(([path, target]) => html`<p class="why">${path} is a link to ${target}</p>`)}
     ${guard([card, hasDiff, showsWholeDiff], () => proposal(card, hasDiff))}`;
@@ -106,6 +107,12 @@ function editPreview(preview) {
   return html`<h3>Your edit</h3>
     ${preview.asks.map(([rule, reason]) => why([rule, `${reason}. The edit will wait again for this.`]))}
     ${proposal(preview, true)}`;
+}
+
+/** @param {Card} card */
+function approvalsSoFar({ approvals, approved_by }) {
+  const soFar = approved_by.length ? `So far: ${approved_by.join(", ")}.` : "Nobody has yet.";
+  return `${approvals} different people must approve this. ${soFar}`;
 }
 
 /** @param {Card} drawn */

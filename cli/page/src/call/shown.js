@@ -21,7 +21,7 @@ export class ShownCall {
   refresh() {
     return this.loader.load(get("card", { id: this.id, unless: this.card?.heading.revision }), (card) => {
       if (!card) return;
-      const [before, now] = [this.lastPending?.heading.revision, card.heading.revision];
+      const [before, now] = [this.lastPending && substanceOf(this.lastPending), substanceOf(card)];
       this.card = card;
       if (card.heading.state !== "pending") return;
       this.lastPending = card;
@@ -56,9 +56,17 @@ export class ShownCall {
     if (this.loader.problem) return `The call cannot be read: ${this.loader.problem}`;
     const waits = this.isPending || this.isInDoubt;
     if (!waits || this.card?.heading.state !== seen.heading.state) return "This call no longer waits for that answer.";
-    if (this.card.heading.revision === seen.heading.revision) return null;
+    if (substanceOf(this.card) === substanceOf(seen)) return null;
     return `What you saw has changed. Read it again, and then choose “${opener}” again.`;
   }
+}
+
+/**
+ * A card's revision without the `+` of each approval so far. Somebody else's approval does not change the call.
+ * @param {Card} card
+ */
+function substanceOf({ heading }) {
+  return heading.revision.replaceAll("+", "");
 }
 
 /**

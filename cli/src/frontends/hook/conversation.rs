@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 use std::{env, fs, io};
 
-use agent_boundary::gateway::{Barrier, Gateway, Principal, Run, RunOptions};
+use agent_boundary::gateway::{Barrier, RunOptions};
 use agent_boundary::harness::Call;
 use agent_boundary::policy::Policy;
 use serde_json::Value;
@@ -20,20 +20,14 @@ use crate::support::{Failure, GlobalOptions, locations, notes, tenants, whole_fi
 /// A conversation's first folder is forgotten once it has made no call for this long.
 const KEPT_FOR: Duration = Duration::from_secs(90 * 24 * 60 * 60);
 
-/// Opens or resumes the conversation's run. The calls of its sub-agents are part of that run.
-pub(super) fn open_run(
-    host: Host,
-    conversation: &str,
-    policy: &Policy,
-    gateway: &Gateway,
-    principal: Principal,
-) -> Result<Run, Failure> {
-    Ok(gateway.open(run_options(host, conversation, policy), principal).wait()?)
-}
-
+/// The options of the conversation's run. The calls of its sub-agents are part of that run.
 pub(super) fn run_options(host: Host, conversation: &str, policy: &Policy) -> RunOptions {
     let options = policy.run_options(host.run_name(conversation));
-    options.scope(format!("hook {}", host.name())).barrier(Barrier::PerAction)
+    options.scope(scope(host)).barrier(Barrier::PerAction)
+}
+
+pub(super) fn scope(host: Host) -> String {
+    format!("hook {}", host.name())
 }
 
 /// The call, with the folder that the input's other `fields` name.

@@ -187,13 +187,21 @@ fn hook_command(
     let program = program::lasting_path()?;
     let mut words: Vec<PathBuf> =
         vec![program, "hook".into(), host.name().into(), "--policy".into(), policy.into()];
-    match global.named_journal() {
+    match global.named_journal().filter(|_| global.remote.url().is_none()) {
         Some(url) if locations::is_url(&url) => {
             let problem = "a journal's URL may hold a password, so it is not written to settings; unset it here, and set HARNESS_JOURNAL for the host";
             return Err(Failure::Input(problem.into()));
         }
         Some(file) => words.extend(["--journal".into(), locations::absolute(&file)?]),
         None => {}
+    }
+    if let Some(url) = global.remote.url() {
+        words.extend([
+            "--server".into(),
+            url.into(),
+            "--token-file".into(),
+            checked_token_file(global)?,
+        ]);
     }
     words.extend(global.tenant.iter().map(|tenant| format!("--tenant={tenant}").into()));
     if requester.principal != "agent" {
@@ -203,6 +211,35 @@ fn hook_command(
     let words: Option<Vec<_>> = words.iter().map(|word| word.to_str()).collect();
     let command = words.and_then(|words| shlex::try_join(words).ok());
     command.ok_or_else(|| Failure::Input("a path in the hook's command is not UTF-8".into()))
+}
+
+/// The file with the hook's token, once the server has taken that token as an agent's.
+///
+/// A token in the host's environment would reach every command that the model runs, and so would one in
+/// the project.
+fn checked_token_file(global: &GlobalOptions) -> Result<PathBuf, Failure> {
+    let policy = global.load_policy(Loader::default())?;
+    policy.refuse_rules_for_server()?;
+    let advice =
+        "keep the hook's token in a file outside the project, and name it with --token-file";
+    let file = global.remote.named_token_file().ok_or_else(|| Failure::Input(advice.into()))?;
+    if file
+        .canonicalize()
+        .map_err(|error| Failure::about(&file, error))?
+        .starts_with(policy.project())
+    {
+        return Err(Failure::about(&file, format!("the agent could read it here; {advice}")));
+    }
+    let hello = global
+        .server()?
+        .map(|server| server.request::<Value>("hello", json!({"version": 1})))
+        .transpose()?;
+    match hello.unwrap_or_default().pointer("/token/as").is_some_and(|kind| kind == "agent") {
+        true => locations::absolute(&file),
+        false => {
+            Err(Failure::about(&file, "a hook needs an agent's token, and this one is a person's"))
+        }
+    }
 }
 
 /// Removes any earlier hook of ours from the settings, and then adds `group` if there is one.

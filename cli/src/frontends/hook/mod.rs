@@ -5,6 +5,7 @@
 //!
 //! - [`hosts`]: what differs between the hosts.
 //! - [`conversation`]: gives a conversation its run, and keeps it in the project in which it started.
+//! - [`run`]: that run, in the journal or on a server.
 //! - [`reports`]: the events that decide nothing and must never block. [`prompts`] finds the person's
 //!   words in a prompt, and [`responses`] a tool's output in its response.
 //! - [`asked`]: learns that the person said yes at the host's own prompt.
@@ -30,6 +31,7 @@ mod prompts;
 pub(crate) mod recording;
 mod reports;
 mod responses;
+mod run;
 pub(crate) mod settings;
 pub(crate) mod shell;
 pub(crate) mod stamp;
@@ -41,7 +43,7 @@ use std::sync::{Arc, OnceLock, mpsc};
 use std::time::{Duration, Instant};
 use std::{process, thread};
 
-use agent_boundary::gateway::{Handover, Journal, Principal, Request, Stopped, StoppedKind};
+use agent_boundary::gateway::{Journal, Principal};
 use agent_boundary::harness::{ToolCall, visible};
 use agent_boundary::policy::{Confinement, Loader, Sees};
 use serde_json::Value;
@@ -52,6 +54,7 @@ use crate::support::{allow_lines, gateways, output, tenants, undo};
 use hosts::{Guest, Host, Report};
 use recording::Handed;
 use reports::{Heading, unreadable};
+use run::{Ask, ConversationRun, Decision, Keeper, Stop};
 use shell::{RunFolder, Ticket};
 
 /// The longest that a person waits for the hook to record a prompt or a result.
@@ -187,12 +190,15 @@ impl Hook {
             text("session_id").ok_or_else(|| unreadable("it has no `session_id`"))?;
         let call = conversation::in_its_folder(call, &fields);
 
-        let journal = if is_trial {
-            Journal::memory()
-        } else {
+        if !is_trial {
             conversation::enter_first_folder(host, conversation, &global)?;
             // Only `harness doctor` reads the stamp, so a failure to write it is no reason to block the call.
             let _ = stamp::write(host, &global.absolute_policy_file().unwrap_or_default());
+        }
+        let server = if is_trial { None } else { global.server()? };
+        let journal = if is_trial || server.is_some() {
+            Journal::memory()
+        } else {
             global.start_opening_journal()?
         };
         // Claude Code shows no prompt for a skill's command, and takes no rewrite of one. Copilot CLI is
@@ -203,63 +209,77 @@ impl Hook {
         let shell = folder.clone().filter(|_| is_usual && host.is_shell_call(&call));
         let policy =
             global.load_policy(loader(shell.clone(), host.run_name(conversation), &global))?;
-        let gateway = match is_trial {
-            true => global.confine(policy.gateway_for(Sees::Calls, journal)?),
-            false => gateways::for_front_end(&policy, Sees::Calls, journal, &global)?,
+        let keeper = match server {
+            Some(server) => policy.refuse_rules_for_server().map(|()| Keeper::Server(server))?,
+            None if is_trial => {
+                Keeper::Journal(global.confine(policy.gateway_for(Sees::Calls, journal)?))
+            }
+            None => {
+                Keeper::Journal(gateways::for_front_end(&policy, Sees::Calls, journal, &global)?)
+            }
         };
-        let run = conversation::open_run(host, conversation, &policy, &gateway, principal.clone())?;
-        if policy.trusts_users_words() && !is_trial {
+        let run = ConversationRun {
+            keeper,
+            host,
+            conversation,
+            principal: principal.clone(),
+            policy: &policy,
+            global: &global,
+        };
+        // What a server's policy needs is not known here, so it is taken to need everything.
+        let (name, is_on_server) = (run.name(), run.is_on_server());
+        if (is_on_server || policy.trusts_users_words()) && !is_trial {
             let unnoted = |error| Failure::about("the note of a scheduled prompt", error);
             prompts::note_if_scheduled(host, &call).map_err(unnoted)?;
         }
         // A proxy finds the conversation by this note. Without it, it takes the one that started it.
         if host == Host::Claude && call.name().starts_with("mcp_") && !is_trial {
-            let _ = text("tool_use_id").map(|id| RUNS_OF_CALLS.of(tenant).write(id, run.name()));
+            let _ = text("tool_use_id").map(|id| RUNS_OF_CALLS.of(tenant).write(id, &name));
         }
         // A copy of a large call is only made if something will be done with it.
         let is_needed = policy.undo_kept_for().is_some() || policy.wants_sandboxed_shell();
         let kept = (is_needed && !is_trial).then(|| call.clone());
         let advised = is_small.then(|| call.clone());
-        let allow_line = |rule: Option<&str>| {
-            let call = advised?.with_fact("principal", serde_json::json!(principal));
-            allow_lines::for_call(&policy, (&call, rule?), &global)
-        };
-        // An MCP tool may be guarded by the proxy too. Marking its call lets one approval count for both.
-        let request = match hosts::server_tool_names(call.name()) {
-            Some(names) => Request::new(call).relayed_to(text("tool_use_id"), names),
-            None => Request::new(call),
-        };
         let can_ask = is_usual && host.can_ask(&fields) && !policy.asks_in_the_inbox();
-        let decided = run.release_action(request, can_ask).wait();
+        let Decision { action, ask, stopped, server_observes } =
+            run.release(call, text("tool_use_id"), can_ask)?;
         // This must be asked before anything judges the call again, as `allow_line` does. A second look
         // at the disk could open more of the sandbox than the person is asked about.
-        let to_confine = kept.as_ref().filter(|_| shell.is_some() && decided.is_ok());
+        let to_confine = kept.as_ref().filter(|_| shell.is_some() && stopped.is_none());
         let confinement = to_confine.and_then(|call| policy.confinement(call));
-        let name = run.name().to_owned();
-        global.skip_closing_journal(run);
+        let rule =
+            stopped.as_ref().map_or(ask.as_ref().map(|ask| &ask.rule), |stop| stop.rule.as_ref());
+        let own_rule = rule.and_then(|rule| run::own_rule(rule, &run.keeper));
+        let allow_line = advised.zip(own_rule).and_then(|(call, rule)| {
+            allow_lines::for_call(
+                &policy,
+                (&call.with_fact("principal", serde_json::json!(principal)), rule),
+                &global,
+            )
+        });
+        run.leave();
         if !is_trial {
             recording::note_run(&name, &policy, &global);
         }
-        let (action, ask) = match decided {
-            Ok((action, Handover::Released)) => (action, None),
-            Ok((action, Handover::Delegated(ask))) => {
-                if let Some(id) = text("tool_use_id").filter(|_| !is_trial) {
-                    asked::note(tenant, &name, id, &action);
-                }
-                let advice = allow_line(Some(ask.rule()))
-                    .map(|line| format!(". To allow such calls from now on, run `{line}`"));
-                let (reason, rule, advice) = (ask.reason(), ask.rule(), advice.unwrap_or_default());
-                (action, Some(visible(&format!("{reason} (rule `{rule}`){advice}"))))
+        if let Some(stop) = &stopped {
+            return Ok(Err(match is_on_server {
+                true => format!("{} {}", stop.text, allow_lines::for_the_model(allow_line))
+                    .trim_end()
+                    .into(),
+                false => refusal(stop, allow_line, tenant),
+            }));
+        }
+        let ask = ask.map(|Ask { rule, reason }| {
+            if let Some(id) = text("tool_use_id").filter(|_| !is_trial) {
+                asked::note(tenant, &name, id, &action);
             }
-            Ok((_, other)) => {
-                return Ok(Err(format!(
-                    "Not run: harness cannot hand this call over as {other:?}."
-                )));
-            }
-            Err(stopped) => return Ok(Err(refusal(&stopped, allow_line(stopped.rule()), tenant))),
-        };
+            let advice =
+                allow_line.map(|line| format!(". To allow such calls from now on, run `{line}`"));
+            visible(&format!("{reason} (rule `{rule}`){}", advice.unwrap_or_default()))
+        });
+        let observes = server_observes || policy.only_observes();
         let passed = |reply| match is_usual && !is_trial {
-            true => Ok(Ok(observing::with_notice(reply, tenant, &name, &policy))),
+            true => Ok(Ok(observing::with_notice(reply, tenant, &name, observes))),
             false => Ok(Ok(reply)),
         };
         if let Some(call) = &kept {
@@ -274,7 +294,7 @@ impl Hook {
                 )?;
                 let skips_prompt = policy.allows_sandboxed_lines();
                 let reply = shell::hand_over(&ticket, (shell, &action), ask, skips_prompt)?;
-                shell.note_use_of_results(policy.checks_sources());
+                shell.note_use_of_results(is_on_server || policy.checks_sources());
                 return passed(Some(reply));
             }
             folder.iter().for_each(|folder| shell::scratch::copy_out(folder, &policy, call));
@@ -302,13 +322,17 @@ fn loader(shell: Option<RunFolder>, run: String, global: &GlobalOptions) -> Load
 }
 
 /// What the model reads about a call that does not run now. `allow_line` is what would lift the refusal.
-fn refusal(stopped: &Stopped, allow_line: Option<String>, tenant: &str) -> String {
+fn refusal(
+    Stop { kind, action, text: stopped, .. }: &Stop,
+    allow_line: Option<String>,
+    tenant: &str,
+) -> String {
     let advice = allow_lines::for_the_model(allow_line);
-    match (stopped.kind(), stopped.action()) {
-        (StoppedKind::Pending, Some(id)) => {
+    match (kind.as_str(), action) {
+        ("pending", Some(id)) => {
             output::awaiting_approval(format!("{stopped} {advice}").trim_end(), id, tenant)
         }
-        (StoppedKind::Denied, _) => format!(
+        ("denied", _) => format!(
             "{stopped} {advice}The user can see the rule's line, and what would allow the call, with `{} check --explain`.",
             tenants::harness(tenant)
         ),

@@ -5,7 +5,6 @@
 
 use std::time::Duration;
 
-use agent_boundary::policy::Policy;
 use serde_json::{Value, json};
 
 use crate::support::notes::TOLD_OF_OBSERVING;
@@ -19,10 +18,10 @@ pub(super) fn with_notice(
     reply: Option<Value>,
     tenant: &str,
     run: &str,
-    policy: &Policy,
+    policy_observes: bool,
 ) -> Option<Value> {
     let told = TOLD_OF_OBSERVING.of(tenant);
-    if !policy.only_observes() {
+    if !policy_observes {
         // If an edit turns the mode on again, the next call must say so.
         told.remove(run);
         return reply;

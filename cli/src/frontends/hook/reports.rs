@@ -6,7 +6,7 @@
 
 use std::time::Instant;
 
-use agent_boundary::gateway::{ErrorKind, Gateway, Principal, Run};
+use agent_boundary::gateway::Principal;
 use agent_boundary::harness::{Call, ToolCall};
 use agent_boundary::policy::{Loader, Policy, Sees};
 use serde::Deserialize;
@@ -14,9 +14,12 @@ use serde_json::{Value, json};
 
 use super::hosts::{Guest, Host, Report};
 use super::prompts::{self, PromptFields};
+use super::responses::Response;
+use super::run::{self, ConversationRun, Keeper};
 use super::shell::{self, RunFolder};
 use super::{asked, conversation, recording, responses};
-use crate::support::{Failure, GlobalOptions, gateways};
+use crate::support::provenance_use::ProvenanceUse;
+use crate::support::{Failure, GlobalOptions};
 
 const UNTRUSTED: &str = "untrusted";
 
@@ -68,16 +71,16 @@ impl Heading {
 impl Report {
     /// Whether this policy cannot do without the report.
     pub(super) fn is_needed_by(self, policy: &Policy) -> bool {
-        self.is_for_the_journal(policy)
+        self.is_for_the_journal(&ProvenanceUse::of(policy))
             || self == Self::Result && policy.undo_kept_for().is_some()
             || self == Self::End && policy.wants_sandboxed_shell()
     }
 
     /// Whether the policy's guards have a use for the report. If not, the journal is not even opened.
-    fn is_for_the_journal(self, policy: &Policy) -> bool {
+    fn is_for_the_journal(self, uses: &ProvenanceUse) -> bool {
         match self {
-            Self::Start | Self::Prompt => policy.acts_on_labels(),
-            Self::Result => policy.checks_sources(),
+            Self::Start | Self::Prompt => uses.acts_on_labels,
+            Self::Result => uses.checks_sources,
             Self::End => false,
         }
     }
@@ -85,7 +88,7 @@ impl Report {
     /// What goes wrong under a policy that needs this report, if the hook never gets it.
     pub(super) fn loss(self, policy: &Policy) -> &'static str {
         match self {
-            Self::Result if !self.is_for_the_journal(policy) => {
+            Self::Result if !policy.checks_sources() => {
                 "undo cannot tell a call's changes from your own"
             }
             Self::End => "a run's background processes live on for half an hour",
@@ -156,79 +159,70 @@ fn tell_journal(
     policy: &Policy,
     global: &GlobalOptions,
 ) -> Result<(), Failure> {
+    let server = global.server()?;
+    let uses = run::provenance_use(server.as_ref(), policy)?;
     // A proxy's policy may act on the labels even if this one does not, and forks are rare.
     let is_fork = report == Report::Start && heading.has_source("fork");
-    if !report.is_for_the_journal(policy) && !is_fork && accepted.is_none() {
+    if !report.is_for_the_journal(&uses) && !is_fork && accepted.is_none() {
         return Ok(());
     }
-    let gateway = global.confine(policy.gateway_for(Sees::Calls, global.start_opening_journal()?)?);
-    let open = |gateway: &Gateway| conversation::open_run(host, id, policy, gateway, principal);
-    let run = match report {
+    let keeper = match server {
+        Some(server) => Keeper::Server(server),
+        None => Keeper::Journal(
+            global.confine(policy.gateway_for(Sees::Calls, global.start_opening_journal()?)?),
+        ),
+    };
+    let run = ConversationRun { keeper, host, conversation: id, principal, policy, global };
+    match report {
         Report::Start => {
             let has_history = heading.has_source("resume") || heading.has_source("compact");
-            let is_unseen = is_fork || has_history && !has_run(&gateway, &host.run_name(id))?;
-            let run = open(&gateway)?;
+            let is_unseen = is_fork || has_history && !run.exists()?;
             // The hosts do not say which conversation the history is from, so it may have earned any label.
-            if is_unseen {
-                run.label(policy.labels().into_iter().chain([UNTRUSTED])).wait()?;
-            }
-            run
+            let any = uses.labels.iter().map(String::as_str).chain([UNTRUSTED]);
+            run.label(&Vec::from_iter(any.filter(|_| is_unseen)))?;
         }
-        Report::End => return Ok(()),
-        Report::Prompt => {
-            let run = open(&gateway)?;
-            record_prompt(host, input, policy, &run)?;
-            run
-        }
-        Report::Result if !report.is_for_the_journal(policy) => open(&gateway)?,
-        Report::Result => {
+        Report::Prompt => record_prompt(host, input, &uses, &run)?,
+        Report::Result if report.is_for_the_journal(&uses) => {
             let (call, fields) = ToolCall::from_hook(input).map_err(unreadable)?;
             let call = conversation::in_its_folder(shell::as_sent(call), &fields);
             let response = responses::unwrap(host, call.name(), fields);
-            let run = open(&if response.is_mcp {
-                gateways::reading_mcp_replies(gateway)
-            } else {
-                gateway
-            })?;
-            run.report_output(call, response.output.as_ref().map_err(String::as_str)).wait()?;
-            run
+            run.report_output(call, response)?;
         }
-    };
-    if let Some(action) = accepted {
-        run.accepted_at_host(&action).wait()?;
+        Report::Result | Report::End => {}
     }
-    global.skip_closing_journal(run);
+    if let Some(action) = accepted {
+        run.accepted_at_host(&action)?;
+    }
+    run.leave();
     Ok(())
 }
 
-fn record_prompt(host: Host, input: &str, policy: &Policy, run: &Run) -> Result<(), Failure> {
+fn record_prompt(
+    host: Host,
+    input: &str,
+    uses: &ProvenanceUse,
+    run: &ConversationRun,
+) -> Result<(), Failure> {
     let Ok(fields) = serde_json::from_str::<PromptFields>(without_mark(input)) else {
         // The model gets this prompt all the same, and nothing is known of what it holds.
-        return Ok(run.label([UNTRUSTED]).wait()?);
+        return run.label(&[UNTRUSTED]);
     };
     let prompt = prompts::sort(host, &fields);
     // Labels come first. If the hook is cut short, words without their label would let too much pass.
-    match (prompt.pasted.trim(), policy.trusts_users_words()) {
-        ("", _) => {}
-        (pasted, true) => run.pasted(pasted).wait()?,
-        (_, false) => run.label([UNTRUSTED]).wait()?,
+    match (prompt.pasted.trim(), uses.trusts_users_words) {
+        ("", _) => run.label(&[])?,
+        (pasted, true) => run.said(pasted, true)?,
+        (_, false) => run.label(&[UNTRUSTED])?,
     }
     for file in prompt.mentioned_files {
         let read = Call::new("Read", json!({"file_path": file}));
         let read = conversation::in_its_folder(read, &json!({"cwd": fields.cwd}));
-        run.report_output(read, Err("")).wait()?;
+        run.report_output(read, Response { output: Err(String::new()), is_mcp: false })?;
     }
-    if policy.trusts_users_words() && !prompt.said.trim().is_empty() {
-        run.said(&prompt.said).wait()?;
+    if uses.trusts_users_words && !prompt.said.trim().is_empty() {
+        run.said(&prompt.said, false)?;
     }
     Ok(())
-}
-
-fn has_run(gateway: &Gateway, name: &str) -> Result<bool, Failure> {
-    match gateway.status(name).wait() {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
-        status => Ok(status.map(|_| true)?),
-    }
 }
 
 /// The input without a byte order mark.

@@ -1,20 +1,17 @@
-//! The `call` op, in which the client runs the tool.
+//! The `call` op on stdio, in which the client runs the tool.
 //!
 //! Once the gateway allows the call, the client is sent `go`. It may then ask for the commit token with
 //! `commit`, and it reports the outcome with `finish`.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
-use std::future::poll_fn;
 use std::path::Path;
 use std::rc::Rc;
-use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use agent_boundary::gateway::{Action, Gateway, Outcome, Output, Stopped};
-use serde::Serialize;
+use agent_boundary::gateway::{Action, Gateway, Outcome, Stopped};
+use serde_json::json;
 use serde_json::value::RawValue;
-use serde_json::{Value, json};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::{AbortHandle, spawn_local};
 use tokio::time::timeout;
@@ -22,7 +19,9 @@ use tokio::time::timeout;
 use super::engine::Engine;
 use super::in_flight::Share;
 use super::moved;
-use super::wire::{self, Fault, Op, Request, Responder, ToolFailure, needed};
+use super::replies::{Ending, Fault, Go};
+use super::responder::Responder;
+use super::wire::{Op, Request, ToolFailure, needed};
 
 /// How long the input waits for a large result to be recorded. A `finish` that was sent before its `go`
 /// never is, and must not stop the input for good.
@@ -43,38 +42,14 @@ struct CallTask {
     shares: Vec<Share>,
 }
 
-/// The reply that lets the client run the tool. It borrows the arguments, which may be large.
-#[derive(Serialize)]
-struct Go<'a> {
-    action: &'a str,
-    args: &'a Value,
-    key: &'a str,
-    /// The tool has a `mask` or `max_words`, so the client may only pass on what the last reply has.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    result_rules: bool,
-    /// The tool has `labels` or `provides`, so the client should report all that the model will read.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    reads_result: bool,
-}
-
-/// The last reply to a call that succeeded.
-#[derive(Serialize)]
-struct Done<'a> {
-    result: &'a RawValue,
-    action: &'a str,
-    replayed: bool,
-    notice: Option<String>,
-}
-
 /// Starts a task that takes the call through the gateway and sends its last reply.
 pub(super) fn begin(
     engine: Rc<Engine>,
     calls: &Rc<Calls>,
-    request: Request,
+    (id, request): (u64, Request),
     responder: Responder,
     share: Share,
 ) {
-    let id = request.id;
     let (follow_ups, received) = unbounded_channel();
     let under_way = calls.clone();
     if calls.0.borrow().contains_key(&id) {
@@ -85,21 +60,16 @@ pub(super) fn begin(
         let tenant = request.tenant.clone().unwrap_or_default();
         let outcome = drive(&engine, request, &responder, received).await;
         under_way.0.borrow_mut().remove(&id);
-        match outcome {
-            Ok(Ok(Ok(output))) => {
-                let Output { value, action, replayed, .. } = &output;
-                responder.last(
-                    "ok",
-                    &Done { result: value, action, replayed: *replayed, notice: output.notice() },
-                );
-            }
-            Ok(Ok(Err(failure))) => responder.reply(Ok(json!({"errored": failure.to_string()}))),
+        let ending = match outcome {
+            Ok(Ok(Ok(output))) => Ending::done(output),
+            Ok(Ok(Err(failure))) => Ending::errored(failure),
             Ok(Err(stopped)) => {
                 let advice = advice(&engine.gateway(Some(&tenant)), &stopped, cwd.as_deref()).await;
-                responder.reply(Ok(wire::stopped(&stopped, advice)));
+                Ending::stopped(&stopped, advice)
             }
-            Err(fault) => responder.reply(Err(fault)),
-        }
+            Err(fault) => return responder.reply(Err(fault)),
+        };
+        responder.last("ok", &ending);
     });
     calls
         .0
@@ -121,16 +91,10 @@ async fn drive(
     // If the policy is edited while the call waits, the call is sent again under the new one. It then joins
     // the action that it already has.
     loop {
-        let loaded = engine.current()?;
-        loaded.admit(&spec, &tool)?;
-        let run = engine.open(&loaded, &spec).await?.waiting(wait.saturating_sub(since.elapsed()));
+        let (loaded, run) = engine.open_for_call(&spec, &tool).await?;
+        let run = run.waiting(wait.saturating_sub(since.elapsed()));
         let is_watched = Cell::new(!wait.is_zero());
-        // This future needs no waker. The biased `select!` polls it before each poll of the call, so a
-        // waiting call never proceeds under a policy that has since been edited.
-        let outdated = poll_fn(|_| match is_watched.get() && engine.is_outdated(&loaded) {
-            true => Poll::Ready(()),
-            false => Poll::Pending,
-        });
+        let outdated = engine.outdated(&loaded, || is_watched.get());
         let follow_ups = &mut follow_ups;
         let attempt = run.run_async(call.clone(), |action| {
             is_watched.set(false);
@@ -160,21 +124,22 @@ async fn run_in_client(
     while follow_ups.try_recv().is_ok() {}
     let result_rules = !action.result_rules().is_empty();
     let (args, key, reads_result) = (action.args(), action.key(), action.is_result_read());
-    responder.send("go", &Go { action: action.id(), args, key, result_rules, reads_result });
+    responder.send(
+        "go",
+        &Go { action: action.id(), args, key, result_rules, reads_result, lease: None },
+    );
     // Only the first `commit` asks the gateway. A repeated one gets the same reply.
     let mut action = Some(action);
     let mut token = json!({});
     while let Some((request, responder)) = follow_ups.recv().await {
-        if let Op::Finish = request.op {
+        if request.op == Some(Op::Finish) {
             responder.dismiss();
-            let failure =
-                request.unknown.map(ToolFailure::Unknown).or(request.error.map(ToolFailure::Error));
-            return failure.map_or(Ok(request.result.unwrap_or_default()), Err);
+            return request.tool_end();
         }
         if let Some(action) = action.take()
             && let Err(stopped) = action.commit().await
         {
-            token = wire::stopped(&stopped, None);
+            token = json!(Ending::stopped(&stopped, None));
         }
         responder.reply(Ok(token.clone()));
     }
@@ -189,13 +154,13 @@ impl Calls {
     /// until it is recorded, so that no further request is read meanwhile.
     pub(super) async fn pass_on(&self, request: Request, responder: Responder, share: Share) {
         let Some(of) = request.of else { return responder.reply(needed("of", None)) };
-        if let Op::Abandon = request.op {
+        if request.op == Some(Op::Abandon) {
             if let Some(task) = self.0.borrow_mut().remove(&of) {
                 task.abort.abort();
             }
             return responder.dismiss();
         }
-        let must_wait = matches!(request.op, Op::Finish) && !share.fits();
+        let must_wait = request.op == Some(Op::Finish) && !share.fits();
         let follow_ups = self.0.borrow_mut().get_mut(&of).map(|task| {
             task.shares.push(share);
             task.follow_ups.clone()

@@ -4,7 +4,8 @@ use agent_boundary::gateway::ShownPart;
 use serde_json::{Value, json};
 
 use super::engine::Engine;
-use super::wire::{Fault, Request, RunSpec, needed};
+use super::replies::Fault;
+use super::wire::{Request, RunSpec, needed};
 
 impl Engine {
     /// Records the person's words, or labels the run for text that the person did not write.

@@ -1,129 +1,167 @@
 //! The state of a `harness serve` process: the present version of its policy, with the gateway that was
 //! built from it and the runs that it has opened.
 
-use std::cell::RefCell;
 use std::collections::HashMap;
-use std::rc::Rc;
+use std::future::poll_fn;
+use std::io::{self, Write};
+use std::sync::{Arc, Mutex};
+use std::task::Poll;
 
 use agent_boundary::gateway::{Gateway, Journal, Principal, Run, RunOptions};
 use agent_boundary::policy::{Loader, Policy, Sees};
-use tokio::sync::Mutex;
+use agent_boundary::support::lock;
 
-use super::moved;
-use super::wire::{self, Fault, RunSpec, ToolFailure};
+use super::replies::Fault;
+use super::wire::{Caller, RunSpec, ToolFailure, needed};
+use super::{moved, responder};
 use crate::support::gateways;
 use crate::support::live_policy::{PolicyFile, PolicyText};
 use crate::support::observing::Announcer;
-use crate::support::principals::RequesterOptions;
 use crate::support::{Failure, GlobalOptions};
 
 /// The cache of open runs is emptied at this size. Opening a run again is cheap, so the protocol needs no
 /// op that closes one.
 const MAX_OPEN_RUNS: usize = 1024;
 
+/// Where the engine runs, as seen from the tools.
+pub(super) enum Place {
+    /// On their machine, as its client's child process. This is the principal of a run that names none.
+    BesideClient(Principal),
+    #[cfg_attr(not(feature = "server"), expect(dead_code))]
+    Server,
+}
+
 pub(super) struct Engine {
     global: GlobalOptions,
     file: PolicyFile,
-    journal: Journal,
-    /// The principal of a run that names none.
-    principal: Principal,
+    pub(super) journal: Journal,
+    place: Place,
     /// The scope of a run that names none.
     scope: String,
+    policy: Mutex<PolicyState>,
+    /// Held on stdio by an op that reads stored calls. Its request is small, but what it reads may not be,
+    /// so such ops take turns.
+    pub(super) reading: tokio::sync::Mutex<()>,
+}
+
+struct PolicyState {
     /// The last version of the policy that loaded.
-    loaded: RefCell<Rc<Loaded>>,
+    loaded: Arc<Loaded>,
     /// Why the file did not load when it was last there, if it did not.
-    mistake: RefCell<Option<String>>,
+    mistake: Option<String>,
     announcer: Announcer,
-    /// Held by an op that reads stored calls. Its request is small, but what it reads may not be, so
-    /// such ops take turns.
-    pub(super) reading: Mutex<()>,
 }
 
 /// One version of the policy, with all that was built from it.
 pub(super) struct Loaded {
     pub(super) policy: Policy,
-    gateway: Gateway,
+    pub(super) gateway: Gateway,
+    /// The gateway for hooks, or the guard that keeps them from using this policy.
+    for_hooks: Result<Gateway, String>,
     /// The content of the policy's file when it was loaded.
     text: Option<PolicyText>,
-    runs: RefCell<HashMap<String, Run>>,
+    runs: Mutex<HashMap<String, Run>>,
 }
 
 impl Engine {
-    pub(super) fn new(
-        requester: &RequesterOptions,
-        global: &GlobalOptions,
-    ) -> Result<Self, Failure> {
+    pub(super) fn new(place: Place, global: &GlobalOptions) -> Result<Self, Failure> {
         let mut pinned = global.clone();
         let file = PolicyFile::pin(&mut pinned)?;
         // If the file cannot be read, the loader says why.
         let text = file.text_if_there().unwrap_or_default();
-        let policy = global.load_policy(Loader::default())?;
+        let policy = global.load_policy(place.loader())?;
         let journal = global.open_or_create_journal()?.inline_reads();
-        let engine = Self {
-            announcer: Announcer::default(),
-            loaded: RefCell::new(Loaded::new(policy, text, &journal, global)?),
-            mistake: RefCell::default(),
-            reading: Mutex::default(),
-            principal: requester.principal(),
+        let loaded = Loaded::new(policy, text, &journal, global)?;
+        let state = PolicyState { loaded, mistake: None, announcer: Announcer::default() };
+        state.announce_mode();
+        Ok(Self {
+            policy: Mutex::new(state),
+            reading: tokio::sync::Mutex::default(),
             scope: moved::default_scope(file.path()),
             global: pinned,
+            place,
             file,
             journal,
-        };
-        engine.announce_mode();
-        Ok(engine)
-    }
-
-    /// Says so if the policy has just begun to only observe. A client may have no way to show our stderr,
-    /// so it is told too.
-    fn announce_mode(&self) {
-        if self.announcer.loaded(&self.loaded.borrow().policy) {
-            wire::warn_of_observing();
-        }
+        })
     }
 
     /// The policy as its file says now, or the reason why no call may be judged.
     ///
     /// Removing the file changes nothing, because a deployment may delete the folder of a program that is
     /// still running. The last policy stays in force, and so does the last mistake.
-    pub(super) fn current(&self) -> Result<Rc<Loaded>, Fault> {
+    pub(super) fn current(&self) -> Result<Arc<Loaded>, Fault> {
+        let mut state = lock(&self.policy);
         let text = self.file.text_if_there();
         let text = text.map_err(|error| Failure::about(self.file.path(), error));
         if let Some(text) = text.transpose() {
-            let reloaded = text.and_then(|text| self.reload(text));
-            self.mistake.replace(reloaded.err().map(|failure| failure.to_string()));
+            let mistake = text.and_then(|text| self.reload(&mut state, text)).err();
+            let mistake = mistake.map(|failure| failure.to_string());
+            // Whoever runs a server does not see the refusals that its clients get.
+            if matches!(self.place, Place::Server) && mistake != state.mistake {
+                let news = mistake.as_deref().unwrap_or("the policy loads again");
+                let _ = writeln!(io::stderr(), "harness: {news}");
+            }
+            state.mistake = mistake;
         }
-        match self.mistake.borrow().as_ref() {
+        match &state.mistake {
             Some(mistake) => Err(Fault::unavailable(mistake)),
-            None => Ok(self.loaded.borrow().clone()),
+            None => Ok(state.loaded.clone()),
         }
     }
 
-    fn reload(&self, text: PolicyText) -> Result<(), Failure> {
-        if self.loaded.borrow().text.as_ref() != Some(&text) {
-            let policy = self.global.load_policy(Loader::default())?;
-            self.loaded.replace(Loaded::new(policy, Some(text), &self.journal, &self.global)?);
-            self.announce_mode();
+    /// The command's options, with the policy's file fixed.
+    #[cfg(feature = "server")]
+    pub(super) fn global(&self) -> &GlobalOptions {
+        &self.global
+    }
+
+    /// The last version of the policy that loaded, without a look at its file.
+    pub(super) fn last_loaded(&self) -> Arc<Loaded> {
+        lock(&self.policy).loaded.clone()
+    }
+
+    fn reload(&self, state: &mut PolicyState, text: PolicyText) -> Result<(), Failure> {
+        if state.loaded.text.as_ref() != Some(&text) {
+            let policy = self.global.load_policy(self.place.loader())?;
+            state.loaded = Loaded::new(policy, Some(text), &self.journal, &self.global)?;
+            state.announce_mode();
         }
         Ok(())
     }
 
-    /// Whether a call that was judged under `loaded` must be judged again.
-    pub(super) fn is_outdated(&self, loaded: &Rc<Loaded>) -> bool {
-        !self.current().is_ok_and(|current| Rc::ptr_eq(&current, loaded))
+    /// Completes if a call that was judged under `loaded` must be judged again, for as long as it `is_watched`.
+    ///
+    /// This future needs no waker. Put it first in a biased `select!`, which then polls it before each poll of
+    /// the call. So a waiting call never proceeds under a policy that has since been edited.
+    pub(super) async fn outdated(&self, loaded: &Arc<Loaded>, is_watched: impl Fn() -> bool) {
+        let is_current = || self.current().is_ok_and(|current| Arc::ptr_eq(&current, loaded));
+        poll_fn(|_| if is_watched() && !is_current() { Poll::Ready(()) } else { Poll::Pending })
+            .await
     }
 
     /// The gateway for the ops that judge no call. While the file is broken, it is that of the last policy
     /// which loaded, since a mistake in the policy must not keep a person from rejecting a call.
     pub(super) fn gateway(&self, tenant: Option<&str>) -> Gateway {
-        let loaded = self.current().unwrap_or_else(|_| self.loaded.borrow().clone());
+        let loaded = self.current().unwrap_or_else(|_| self.last_loaded());
         tenant.into_iter().fold(loaded.gateway.clone(), Gateway::tenant)
+    }
+
+    /// The present policy, and under it the run in which this tool is to be called.
+    pub(super) async fn open_for_call(
+        &self,
+        spec: &RunSpec,
+        tool: &str,
+    ) -> Result<(Arc<Loaded>, Run), Fault> {
+        let loaded = self.current()?;
+        loaded.admit(spec, tool)?;
+        let run = self.open(&loaded, spec).await?;
+        Ok((loaded, run))
     }
 
     /// Opens the run that a request describes. If that lists `children`, returns the last child's run.
     pub(super) async fn open(&self, loaded: &Loaded, spec: &RunSpec) -> Result<Run, Fault> {
         let key = format!("{spec:?}");
-        if let Some(run) = loaded.runs.borrow().get(&key) {
+        if let Some(run) = lock(&loaded.runs).get(&key) {
             return Ok(run.clone());
         }
         let restricted =
@@ -133,11 +171,16 @@ impl Engine {
         if let Some(barrier) = spec.barrier {
             options = options.barrier(barrier);
         }
-        let options = restricted(options, spec.read_only);
-        let principal = spec.principal.as_ref().unwrap_or(&self.principal);
-        let gateway = loaded.gateway_of(spec);
+        let options =
+            restricted(spec.agent.iter().fold(options, RunOptions::agent), spec.read_only);
+        let principal = match &self.place {
+            Place::BesideClient(default) => spec.principal.as_ref().unwrap_or(default),
+            Place::Server => needed("principal", spec.principal.as_ref())?,
+        };
+        let gateway = loaded.gateway_of(spec)?;
         let mut run = match gateway.open(options, principal).await {
             Ok(run) => run,
+            Err(error) if spec.agent.is_some() => return Err(error.into()),
             Err(error) => {
                 let advice = moved::run_advice(&gateway, &spec.name, scope, principal).await;
                 return Err(advice.map_or_else(|| error.into(), Fault::refused));
@@ -146,7 +189,7 @@ impl Engine {
         for child in &spec.children {
             run = run.delegate(restricted(RunOptions::new(&child.name), child.read_only)).await?;
         }
-        let mut runs = loaded.runs.borrow_mut();
+        let mut runs = lock(&loaded.runs);
         if runs.len() >= MAX_OPEN_RUNS {
             runs.clear();
         }
@@ -154,10 +197,35 @@ impl Engine {
     }
 }
 
+impl Place {
+    fn loader(&self) -> Loader {
+        match self {
+            Self::BesideClient(_) => Loader::default(),
+            Self::Server => Loader::default().on_server(),
+        }
+    }
+}
+
+impl PolicyState {
+    /// Says so if the policy has just begun to only observe. A client may have no way to show our stderr,
+    /// so it is told too.
+    fn announce_mode(&self) {
+        if self.announcer.loaded(&self.loaded.policy) {
+            responder::warn_of_observing();
+        }
+    }
+}
+
 impl Loaded {
     /// The gateway that sees this run's tenant, and no other.
-    pub(super) fn gateway_of(&self, run: &RunSpec) -> Gateway {
-        self.gateway.clone().tenant(run.tenant.as_deref().unwrap_or_default())
+    pub(super) fn gateway_of(&self, run: &RunSpec) -> Result<Gateway, Fault> {
+        let for_hooks = || self.for_hooks.clone().map_err(Fault::refused);
+        let gateway = match run.caller {
+            Caller::Program => self.gateway.clone(),
+            Caller::Hook { reports_mcp_reply: false } => for_hooks()?,
+            Caller::Hook { reports_mcp_reply: true } => gateways::reading_mcp_replies(for_hooks()?),
+        };
+        Ok(gateway.tenant(run.tenant.as_deref().unwrap_or_default()))
     }
 
     /// Refuses a call in a shared run if the policy ties its tool to the history of one piece of work.
@@ -176,9 +244,11 @@ impl Loaded {
         text: Option<PolicyText>,
         journal: &Journal,
         global: &GlobalOptions,
-    ) -> Result<Rc<Self>, Failure> {
-        let gateway = gateways::for_front_end(&policy, Sees::Results, journal.clone(), global)?;
-        let gateway = gateway.ambiguous(ToolFailure::is_unknown);
-        Ok(Rc::new(Self { policy, gateway, text, runs: RefCell::default() }))
+    ) -> Result<Arc<Self>, Failure> {
+        let for_front_end = |sees| gateways::for_front_end(&policy, sees, journal.clone(), global);
+        let gateway = for_front_end(Sees::Results)?.ambiguous(ToolFailure::is_unknown);
+        let for_hooks = for_front_end(Sees::Calls)
+            .map_err(|error| format!("a hook cannot use this server: {error}"));
+        Ok(Arc::new(Self { policy, gateway, for_hooks, text, runs: Mutex::default() }))
     }
 }

@@ -1,9 +1,9 @@
 //! Limits the memory that the requests under way hold together.
 
-use std::cell::Cell;
-use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::wire::Fault;
+use super::replies::Fault;
 
 /// The most that the requests under way may weigh together. A request's weight is its bytes, and an
 /// allowance for the values that are built from it.
@@ -13,18 +13,18 @@ const MIN_WEIGHT: usize = 64 << 10;
 
 /// The weight of the requests that are under way.
 #[derive(Default)]
-pub(super) struct InFlight(Rc<Cell<usize>>);
+pub(super) struct InFlight(Arc<AtomicUsize>);
 
 /// One request's part of [`InFlight`]. Dropping it gives that part back.
 pub(super) struct Share {
-    total: Rc<Cell<usize>>,
+    total: Arc<AtomicUsize>,
     weight: usize,
 }
 
 impl InFlight {
     pub(super) fn add(&self, weight: usize) -> Share {
         let weight = if weight < MIN_WEIGHT { 0 } else { weight };
-        self.0.set(self.0.get() + weight);
+        self.0.fetch_add(weight, Relaxed);
         Share { total: self.0.clone(), weight }
     }
 }
@@ -32,13 +32,13 @@ impl InFlight {
 impl Share {
     /// Whether there is room for this request beside the others. There always is for one alone.
     pub(super) fn fits(&self) -> bool {
-        self.weight == 0 || self.total.get() <= MAX_WEIGHT.max(self.weight)
+        self.weight == 0 || self.total.load(Relaxed) <= MAX_WEIGHT.max(self.weight)
     }
 }
 
 impl Drop for Share {
     fn drop(&mut self) {
-        self.total.set(self.total.get() - self.weight);
+        self.total.fetch_sub(self.weight, Relaxed);
     }
 }
 

@@ -3,18 +3,25 @@
 use agent_boundary::gateway::{Entry, Gateway, State};
 use serde_json::value::{RawValue, to_raw_value};
 
-use super::wire::{Fault, Op};
+use super::replies::Fault;
+use super::wire::Op;
 use crate::support::approver::display::detailed_entry_json;
 
 /// The largest list. It has room for the largest call, and as much again for the others.
 const MAX_LIST_BYTES: usize = 128 << 20;
 
-/// The entries as JSON text, which takes far less memory than parsed JSON.
-pub(super) async fn list(gateway: &Gateway, op: Op) -> Result<Vec<Box<RawValue>>, Fault> {
+/// The entries as JSON text, which takes far less memory than parsed JSON. With an `agent`, only
+/// that agent's are listed.
+pub(super) async fn list(
+    gateway: &Gateway,
+    op: Op,
+    agent: Option<String>,
+) -> Result<Vec<Box<RawValue>>, Fault> {
     let mut bytes = 0;
     let as_text = move |entry: Entry| {
         let is_listed = matches!(op, Op::Inbox) || entry.state() != State::Errored;
-        if !is_listed || bytes > MAX_LIST_BYTES {
+        let is_reached = agent.is_none() || entry.agent() == agent.as_deref();
+        if !is_listed || !is_reached || bytes > MAX_LIST_BYTES {
             return None;
         }
         let json = detailed_entry_json(&entry);

@@ -3,22 +3,50 @@
 use std::future::ready;
 use std::time::Duration;
 
-use agent_boundary::gateway::{Finding, Gateway, Principal, Signed};
+use agent_boundary::gateway::{self, Entry, Finding, Gateway, Principal, Signed};
 use agent_boundary::policy::Schemas;
+use serde::Serialize;
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::engine::Engine;
-use super::moved;
-use super::wire::{CallSpec, Fault, Found, Op, Request, needed};
+use super::replies::{Fault, FaultKind};
+use super::wire::{CallSpec, Found, Op, Request, VERSION, needed};
+use super::{listing, moved};
 use crate::support::approver::answer::{self, Answer, AnswerError, Shown};
 use crate::support::approver::display::detailed_entry_json;
 
+/// The body of an `ok` reply.
+#[derive(Serialize)]
+#[serde(untagged)]
+pub(super) enum Body {
+    Value(Value),
+    /// Entries as JSON text, which takes far less memory than parsed JSON.
+    Entries(Vec<Box<RawValue>>),
+}
+
 impl Engine {
     /// Carries out an op that has exactly one reply, and returns the body of that reply.
-    pub(super) async fn handle(&self, request: Request) -> Result<Value, Fault> {
+    pub(super) async fn handle(&self, op: Op, request: Request) -> Result<Body, Fault> {
         let run_name = request.run.as_ref().map(|run| run.name.as_str());
         let gateway = || self.gateway(request.tenant.as_deref());
-        match request.op {
+        if let Some(agent) = &request.agent {
+            match (op, &request.action) {
+                (Op::Find | Op::Cancel | Op::Reconcile, Some(id)) => {
+                    own_action(&gateway(), id, agent).await?
+                }
+                (Op::Cancel | Op::Receipts, _) => {
+                    own_run(&gateway(), needed("run", run_name)?, agent).await?
+                }
+                _ => {}
+            }
+        }
+        let body = match op {
+            Op::Pending | Op::Inbox => {
+                return listing::list(&gateway(), op, request.agent.clone())
+                    .await
+                    .map(Body::Entries);
+            }
             Op::Validate => validate(request),
             Op::Submit => self.submit(request).await,
             Op::Said => self.said(request).await,
@@ -50,15 +78,17 @@ impl Engine {
                 Ok(too_late.iter().map(detailed_entry_json).collect())
             }
             Op::Reconcile => self.reconcile(&request).await,
-            // `dispatch` handles these itself, and never passes them here.
+            // Each transport handles these itself, if it has them.
             Op::Hello
             | Op::Call
             | Op::Commit
             | Op::Finish
             | Op::Abandon
-            | Op::Pending
-            | Op::Inbox => Err(Fault::invalid("this op is not handled here")),
-        }
+            | Op::Renew
+            | Op::Release
+            | Op::Report => Err(Fault::invalid("this op is only offered over HTTP")),
+        };
+        body.map(Body::Value)
     }
 
     /// Gives the answer to the request's `action`, and returns that action as it is afterwards.
@@ -106,14 +136,14 @@ impl Engine {
         }
         let loaded = self.current()?;
         calls.iter().try_for_each(|call| loaded.admit(&run, &call.name))?;
-        let (gateway, run) = (loaded.gateway_of(&run), self.open(&loaded, &run).await?);
+        let (gateway, run) = (loaded.gateway_of(&run)?, self.open(&loaded, &run).await?);
         let folders: Vec<_> = calls.iter().map(|call| call.cwd.clone()).collect();
         let tickets = run.submit(0, calls.into_iter().map(CallSpec::request)).await?;
         let mut actions = Vec::new();
         for (ticket, cwd) in tickets.into_iter().zip(folders) {
             // With a null here, the agent would tell its model of a conflict and go on, past the point from
             // which it could still be resumed with the right folder.
-            if let Some(stopped) = ticket.refusal()
+            if let Some(stopped) = ticket.refusal().filter(|_| request.agent.is_none())
                 && let Some(advice) =
                     moved::conflict_advice(&gateway, stopped, cwd.as_deref()).await
             {
@@ -138,6 +168,32 @@ impl From<AnswerError> for Fault {
             }
             AnswerError::Gateway(error) => error.into(),
         }
+    }
+}
+
+pub(super) fn hello(request: &Request) -> Result<Value, Fault> {
+    match request.version {
+        Some(VERSION) => Ok(json!({"version": VERSION, "engine": env!("CARGO_PKG_VERSION")})),
+        _ => Err(Fault::invalid(format!("this engine speaks version {VERSION}"))),
+    }
+}
+
+/// Fails unless this is the whole id of one of the agent's actions. Another's looks like one that does not exist.
+async fn own_action(gateway: &Gateway, id: &str, agent: &str) -> Result<(), Fault> {
+    let is_own = |entry: Entry| entry.id() == id && entry.agent() == Some(agent);
+    unless_missing(gateway.find(id).await.map(is_own), &format!("action {id}"))
+}
+
+async fn own_run(gateway: &Gateway, name: &str, agent: &str) -> Result<(), Fault> {
+    let is_own = gateway.status(name).await.map(|status| status.agent.as_deref() == Some(agent));
+    unless_missing(is_own, &format!("run {name}"))
+}
+
+fn unless_missing(is_own: Result<bool, gateway::Error>, what: &str) -> Result<(), Fault> {
+    match is_own.map_err(Fault::from) {
+        Ok(true) => Ok(()),
+        Err(fault) if fault.kind == FaultKind::Unavailable => Err(fault),
+        _ => Err(Fault::new(FaultKind::NotFound, format!("there is no {what}"))),
     }
 }
 

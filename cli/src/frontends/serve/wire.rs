@@ -1,34 +1,29 @@
-//! The requests and replies of `harness serve`.
+//! The requests of `harness serve`, on stdio and over HTTP. Their doc comments are also the descriptions
+//! in `/openapi.json`.
 
-use std::fmt::{self, Display};
-use std::io::{self, BufWriter, Write};
+// Some keys are only read over HTTP.
+#![cfg_attr(not(feature = "server"), allow(dead_code))]
+
+use std::collections::BTreeSet;
+use std::fmt;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
-use agent_boundary::gateway::{self, Barrier, ErrorKind, Principal, Stopped};
+use agent_boundary::gateway::{self, Barrier, Principal};
 use agent_boundary::harness::Call;
-use agent_boundary::support::lines::Line;
-use serde::{Deserialize, Deserializer, Serialize};
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
+use super::replies::Fault;
 use super::size;
 use crate::support::json_size::Size;
-use crate::support::observing::NOTICE;
 
 /// The version of the protocol, which the client names in `hello`.
 pub(super) const VERSION: u32 = 1;
 
-/// Whether the next reply must say that the policy only observes. Like stdout, it belongs to the process.
-static MUST_WARN: AtomicBool = AtomicBool::new(false);
-
-/// Gives the next reply the key `warning`. A line of its own could confuse a client that expects replies.
-pub(super) fn warn_of_observing() {
-    MUST_WARN.store(true, SeqCst);
-}
-
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Op {
     Hello,
@@ -49,99 +44,192 @@ pub(super) enum Op {
     Resolve,
     Cancel,
     Receipts,
+    // These three exist only over HTTP.
+    Renew,
+    Release,
+    Report,
 }
 
 /// A request with the keys of every op. Each op checks for the keys that it needs with [`needed`].
 ///
 /// An enum tagged by `op` would be neater, but serde cannot read a `RawValue` inside one, and `args` and
 /// `result` must stay exactly as they were written.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Request {
-    pub id: u64,
-    pub op: Op,
+    /// A number that the reply repeats.
+    pub id: Option<u64>,
+    #[schemars(skip)]
+    pub op: Option<Op>,
+    /// The version of the protocol, which is 1.
     pub version: Option<u32>,
     pub run: Option<RunSpec>,
-    /// The only tenant that the op may reach. See [`settle_tenant`](Self::settle_tenant).
+    /// The only tenant that the op may reach. It must be that of the token, if the token has one.
     pub tenant: Option<String>,
     pub call: Option<CallSpec>,
+    /// All the calls of one turn of the model, each with a `step`.
     pub calls: Option<Vec<CallSpec>>,
+    /// A JSON Schema of the tool's arguments.
     pub schema: Option<Value>,
+    /// How long to wait for a person's answer. A server waits for 50 seconds at most.
     pub wait_ms: Option<u32>,
-    /// The id of the `call` request that this is about.
+    /// On stdio, the id of the `call` request that this is about.
     pub of: Option<u64>,
+    /// What the tool returned.
     pub result: Option<Box<RawValue>>,
+    /// The text of the tool's error.
     pub error: Option<String>,
+    /// Why you cannot tell whether the effect happened.
     pub unknown: Option<String>,
+    /// The action's id.
     pub action: Option<String>,
+    /// The `attempt` of the `go`. With it, the request can safely be sent again.
+    pub attempt: Option<String>,
+    /// A random name for your process. Choose a new one whenever the reply to a `call` was lost.
+    pub client: Option<String>,
+    /// False if the tool has certainly had no effect, so that the call may run again.
+    pub started: Option<bool>,
+    /// The `revision` of the entry that you looked at.
     pub revision: Option<String>,
+    /// Who answers. A token fixes that, so this may only repeat it.
+    #[schemars(with = "Option<PrincipalSchema>")]
     pub by: Option<Principal>,
+    /// Your reason, which is kept in the receipt.
     pub reason: Option<String>,
+    /// The arguments to approve in place of the requested ones.
     pub args: Option<Box<RawValue>>,
     pub finding: Option<Found>,
+    /// The `seq` of the last receipt that you have.
     pub after: Option<u64>,
+    /// What the person said.
     pub text: Option<String>,
+    /// True for text that the person did not write.
     #[serde(default)]
     pub untrusted: bool,
+    /// The ids of the calls of the model's latest turn.
     #[serde(default)]
     pub own: Vec<String>,
+    /// The results in the conversation that the model is about to read.
     #[serde(default)]
     pub shown: Vec<PartSpec>,
+    /// What `harness hook` has found under the project's own policy. It can only add objections.
+    pub verdict: Option<Value>,
+    /// Whether the host can put the verdict's asks to its user.
+    #[serde(default)]
+    pub can_ask: bool,
+    /// Labels to give to the run.
+    #[serde(default)]
+    pub labels: Vec<String>,
+    /// Whether `result` is the text of an MCP server's reply.
+    #[serde(default)]
+    pub is_mcp: bool,
+    /// The name of the agent's token, if the op may only reach that agent's runs and actions.
+    #[serde(skip)]
+    pub agent: Option<String>,
     /// About how many bytes one parsed copy of the request takes.
     #[serde(skip)]
     pub weight: usize,
 }
 
-#[derive(Debug, Deserialize)]
+/// One piece of an agent's work, such as a support ticket.
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "an object with a `name`")]
+#[schemars(rename = "Run")]
 pub(super) struct RunSpec {
     pub name: String,
     pub tenant: Option<String>,
+    /// The name of a group of runs that share equal waiting calls and timed grants.
     pub scope: Option<String>,
+    /// Whom the run acts for, with no roles beyond the token's. By default the token's name and roles.
+    #[schemars(with = "Option<PrincipalSchema>")]
     pub principal: Option<Principal>,
+    /// What a pending call holds back: `run-wide` or `per-action`.
+    #[schemars(with = "Option<String>", pattern("^(run-wide|per-action)$"))]
     pub barrier: Option<Barrier>,
     #[serde(default)]
     pub read_only: bool,
     /// Whether unrelated pieces of work share this run.
     #[serde(default)]
     pub shared: bool,
+    /// For a sub-agent's call, the path from this run down to the sub-agent's.
     #[serde(default)]
     pub children: Vec<ChildSpec>,
+    /// The name of the token that the run is bound to.
+    #[serde(skip)]
+    pub agent: Option<String>,
+    #[serde(skip)]
+    pub caller: Caller,
 }
 
-/// An element of `shown` in a `history` request.
-#[derive(Deserialize)]
+/// What sends a run's calls, which decides the gateway that they go through.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) enum Caller {
+    /// A program that runs the tools itself, and reports how each ended.
+    #[default]
+    Program,
+    Hook {
+        reports_mcp_reply: bool,
+    },
+}
+
+/// A person or a service, with the roles that they hold.
+#[derive(JsonSchema)]
+#[schemars(rename = "Principal")]
+#[expect(dead_code, reason = "it only describes the library's `Principal`")]
+struct PrincipalSchema {
+    name: String,
+    #[serde(default)]
+    roles: BTreeSet<String>,
+}
+
+/// One result in a conversation.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(rename = "Part")]
 pub(super) struct PartSpec {
     pub id: String,
     pub tool: Option<String>,
     pub text: String,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(rename = "ChildRun")]
 pub(super) struct ChildSpec {
     pub name: String,
     #[serde(default)]
     pub read_only: bool,
 }
 
-#[derive(Deserialize)]
+/// One call of a tool.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(rename = "Call")]
 pub(super) struct CallSpec {
     pub name: String,
+    /// An object, or the JSON text that the model wrote.
+    #[schemars(with = "Value")]
     args: Arguments,
+    /// The folder from which relative paths start.
     pub cwd: Option<PathBuf>,
+    /// Values from your program for the rules to read.
     #[serde(default)]
-    facts: Map<String, Value>,
+    pub facts: Map<String, Value>,
+    /// A name for this call within its run. Sending the same step again replays the stored result.
     step: Option<String>,
+    /// A business key, such as an order number. It is the call's idempotency key across runs.
     key: Option<String>,
+    /// In `submit`, the position of the call that this one is part of.
     parent: Option<usize>,
+    /// If true, the tool has no effect until `commit` gives it the token.
     #[serde(default)]
     fenced: bool,
+    /// If true, the loop checks skip this call.
     #[serde(default)]
     may_repeat: bool,
+    /// How long the tool may take.
     timeout_ms: Option<u32>,
+    /// The JSON Schema against which an approver's edit is checked.
     schema: Option<Value>,
 }
 
@@ -153,8 +241,10 @@ enum Arguments {
     Written(String),
 }
 
-#[derive(Clone, Copy, Deserialize)]
+/// What became of an action whose outcome was unknown.
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[schemars(rename = "Finding")]
 pub(super) enum Found {
     Committed,
     Absent,
@@ -162,30 +252,11 @@ pub(super) enum Found {
     Unavailable,
 }
 
-/// The body of an `error` reply.
-#[derive(Serialize)]
-pub(super) struct Fault {
-    kind: &'static str,
-    message: String,
-}
-
-/// Sends the replies to one request, and makes sure that there is exactly one last reply. If it is dropped
-/// before that, it sends an error.
-pub(super) struct Responder {
-    /// `None` if the request was so broken that its id is not known.
-    id: Option<u64>,
-    has_replied: bool,
-}
-
 impl Request {
-    /// Parses a line. `Err` has a responder for the broken request, and the reason to send.
-    pub(super) fn parse(line: Line) -> Result<Self, (Responder, String)> {
-        let text = line.bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line.bytes);
-        let parsed = match line.is_too_long {
-            true => Err("the line is larger than the limit of 64 MiB".into()),
-            false => Self::parse_within_limits(text),
-        };
-        parsed.map_err(|why| (Responder { id: leading_id(text), has_replied: false }, why))
+    /// How the client's tool ended, as a `finish` reports it.
+    pub(super) fn tool_end(self) -> Result<Box<RawValue>, ToolFailure> {
+        let failure = self.unknown.map(ToolFailure::Unknown).or(self.error.map(ToolFailure::Error));
+        failure.map_or(Ok(self.result.unwrap_or_default()), Err)
     }
 
     /// Puts the request's tenant both into `tenant` and into its `run`, wherever it was named. `confined`
@@ -206,12 +277,14 @@ impl Request {
         Ok(())
     }
 
-    fn parse_within_limits(text: &[u8]) -> Result<Self, String> {
+    /// Parses a request. `op` is given if the transport has named it, as a route does.
+    pub(super) fn parse(text: &[u8], op: Option<Op>) -> Result<Self, String> {
         let mut size = Size::of(text);
         // A tool's result is stored as text and never built, so it may hold any number of values. To refuse
         // it would leave an effect that has happened in doubt.
         if size.check().is_err()
-            && let Ok(Finish { op: Op::Finish, result }) = serde_json::from_slice(text)
+            && let Ok(Finish { op: written, result }) = serde_json::from_slice(text)
+            && op.or(written) == Some(Op::Finish)
         {
             size = size.without(Size::of(result.get().as_bytes()));
         }
@@ -227,6 +300,7 @@ impl Request {
         for person in principal.into_iter().chain(&request.by) {
             size::check_name("roles", person.roles.iter().map(String::len).sum())?;
         }
+        size::check_name("client", request.client.as_ref().map_or(0, String::len))?;
         for call in request.call.iter().chain(request.calls.iter().flatten()) {
             size::check_name("name", call.name.len())?;
             size::check_name("cwd", call.cwd.as_ref().map_or(0, |cwd| cwd.as_os_str().len()))?;
@@ -242,7 +316,7 @@ impl Request {
 /// The keys by which a `finish` request is recognised before it is parsed in full.
 #[derive(Deserialize)]
 struct Finish<'a> {
-    op: Op,
+    op: Option<Op>,
     #[serde(borrow)]
     result: &'a RawValue,
 }
@@ -264,12 +338,6 @@ fn with_key_path(line: &[u8], error: &serde_json::Error) -> String {
     again.err().map_or_else(|| error.to_string(), |error| error.to_string())
 }
 
-/// The `id` of a line that cannot be parsed, if `id` is its first key.
-fn leading_id(line: &[u8]) -> Option<u64> {
-    let start = line.split(|byte| matches!(byte, b',' | b'}')).next()?;
-    serde_json::from_slice::<Value>(&[start, b"}"].concat()).ok()?.get("id")?.as_u64()
-}
-
 impl CallSpec {
     pub(super) fn has_a_step(&self) -> bool {
         self.step.is_some()
@@ -282,14 +350,17 @@ impl CallSpec {
         }
     }
 
-    pub(super) fn request(self) -> gateway::Request {
-        let mut call = self.call();
-        if let Some(cwd) = self.cwd {
-            call = call.with_cwd(cwd);
-        }
-        for (name, fact) in self.facts {
+    /// The call with its folder and its facts, which are moved out of this.
+    pub(super) fn take_whole_call(&mut self) -> Call {
+        let mut call = self.cwd.take().into_iter().fold(self.call(), Call::with_cwd);
+        for (name, fact) in std::mem::take(&mut self.facts) {
             call = call.with_fact(name, fact);
         }
+        call
+    }
+
+    pub(super) fn request(mut self) -> gateway::Request {
+        let call = self.take_whole_call();
         let mut request = match self.step {
             Some(step) => gateway::Request::new(call).step(step),
             None => gateway::Request::new(call).unnumbered(),
@@ -316,89 +387,6 @@ impl CallSpec {
 /// The value of a key that this op requires, or the error that names the missing key.
 pub(super) fn needed<T>(key: &str, value: Option<T>) -> Result<T, Fault> {
     value.ok_or_else(|| Fault::invalid(format!("this op needs `{key}`")))
-}
-
-/// The body of the reply to a call that the gateway stopped. Any `advice` is added to its text.
-pub(super) fn stopped(stopped: &Stopped, advice: Option<String>) -> Value {
-    let text = advice.map_or_else(|| stopped.to_string(), |advice| format!("{stopped} {advice}."));
-    json!({"stopped": {
-        "kind": stopped.kind(), "action": stopped.action(), "rule": stopped.rule(), "reason": stopped.reason(),
-        "text": text, "stuck": stopped.stuck().is_some(),
-    }})
-}
-
-impl Fault {
-    pub(super) fn invalid(message: impl Display) -> Self {
-        Self { kind: "invalid", message: message.to_string() }
-    }
-
-    pub(super) fn refused(message: impl Display) -> Self {
-        Self { kind: "refused", message: message.to_string() }
-    }
-
-    pub(super) fn unavailable(message: impl Display) -> Self {
-        Self { kind: "unavailable", message: message.to_string() }
-    }
-}
-
-impl From<gateway::Error> for Fault {
-    fn from(error: gateway::Error) -> Self {
-        match error.kind() {
-            ErrorKind::Invalid => Self::invalid(error),
-            ErrorKind::Refused => Self::refused(error),
-            ErrorKind::NotFound => Self { kind: "not_found", message: error.to_string() },
-            _ => Self::unavailable(error),
-        }
-    }
-}
-
-impl Responder {
-    pub(super) fn new(id: u64) -> Self {
-        Self { id: Some(id), has_replied: false }
-    }
-
-    pub(super) fn reply(self, answer: Result<Value, Fault>) {
-        match answer {
-            Ok(answer) => self.last("ok", &answer),
-            Err(fault) => self.last("error", &fault),
-        }
-    }
-
-    /// Sends the request's last reply, as `{"id": …, KEY: BODY}`.
-    pub(super) fn last(mut self, key: &str, body: &impl Serialize) {
-        self.send(key, body);
-        self.has_replied = true;
-    }
-
-    /// Ends the request without a reply, as `finish` and `abandon` do.
-    pub(super) fn dismiss(mut self) {
-        self.has_replied = true;
-    }
-
-    /// Writes one reply. A failed write is ignored: it means that the client is gone, and the engine will
-    /// exit when it reaches the end of its input.
-    pub(super) fn send(&self, key: &str, body: &impl Serialize) {
-        // The body is written piece by piece, so that a large one is not copied.
-        let write = || -> io::Result<()> {
-            let mut out = BufWriter::new(io::stdout().lock());
-            write!(out, "{{\"id\":{},\"{key}\":", json!(self.id))?;
-            serde_json::to_writer(&mut out, body)?;
-            if MUST_WARN.swap(false, SeqCst) {
-                write!(out, ",\"warning\":{}", json!(NOTICE))?;
-            }
-            out.write_all(b"}\n")?;
-            out.flush()
-        };
-        let _ = write();
-    }
-}
-
-impl Drop for Responder {
-    fn drop(&mut self) {
-        if !self.has_replied {
-            self.send("error", &Fault::refused("the call has ended"));
-        }
-    }
 }
 
 /// How the client's tool failed, as its `finish` reports.

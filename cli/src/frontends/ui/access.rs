@@ -9,7 +9,6 @@ use axum::response::{IntoResponse, Response};
 use subtle::ConstantTimeEq;
 
 use super::assets;
-use crate::support::Failure;
 
 /// What a request is checked against.
 pub(super) struct Access {
@@ -27,18 +26,23 @@ pub(super) async fn admit(
     request: Request,
     next: Next,
 ) -> Response {
-    let mut response = match access.refusal(&request) {
+    let response = match access.refusal(&request) {
         Some((StatusCode::UNAUTHORIZED, _)) if request.uri().path() == "/" => {
             (StatusCode::UNAUTHORIZED, assets::locked_page(&access.nonce)).into_response()
         }
         Some(refusal) => refusal.into_response(),
         None => next.run(request).await,
     };
+    with_security_headers(response, &access.nonce)
+}
+
+/// Adds the headers that let only the page's own script run, and keep other sites from framing it.
+pub(crate) fn with_security_headers(mut response: Response, nonce: &str) -> Response {
     let policy = format!(
         "default-src 'none'; script-src 'nonce-{0}'; style-src 'nonce-{0}'; connect-src 'self'; \
          img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
          require-trusted-types-for 'script'",
-        access.nonce
+        nonce
     );
     let headers = [
         (header::CONTENT_SECURITY_POLICY, policy.as_str()),
@@ -78,12 +82,4 @@ impl Access {
         (!fits)
             .then_some((StatusCode::UNAUTHORIZED, "Open the address that `harness ui` printed.\n"))
     }
-}
-
-/// 128 random bits in hex.
-pub(super) fn random_secret() -> Result<String, Failure> {
-    let mut bytes = [0; 16];
-    getrandom::fill(&mut bytes)
-        .map_err(|error| Failure::Input(format!("no randomness: {error}")))?;
-    Ok(format!("{:032x}", u128::from_le_bytes(bytes)))
 }

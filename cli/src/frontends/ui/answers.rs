@@ -1,16 +1,12 @@
 //! `POST /api/answer`: records what the person has decided.
 
-use std::sync::Arc;
-
 use agent_boundary::gateway::{self, Entry, Finding, Gateway, Signed};
 use agent_boundary::harness::Call;
-use axum::Json;
-use axum::extract::State;
+use axum::{Extension, Json};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::file_write::FileWrite;
-use super::page::{Page, Reply};
+use super::page::{Page, Reply, Visitor};
 use super::{card, edit};
 use crate::support::approver::answer::{self, Answer, Shown};
 use crate::support::{Failure, gateways};
@@ -71,10 +67,13 @@ pub(super) enum ActionVerb {
 }
 
 /// The reply counts the calls that a cancel or a rejection came too late for.
-pub(super) async fn record(State(page): State<Arc<Page>>, Json(body): Json<Body>) -> Reply {
+pub(super) async fn record(
+    Extension(Visitor { page, person, .. }): Extension<Visitor>,
+    Json(body): Json<Body>,
+) -> Reply {
     // The policy is loaded again, so that the receipt names the policy that is in force now.
     let gateway = gateways::for_approver_on(page.journal.clone(), &page.global);
-    let person = &page.person;
+    let person = &person;
     let mut too_late = 0;
     match body {
         Body::Revoke { id } => gateway.revoke(&id, person).await?,
@@ -106,7 +105,7 @@ impl ActionVerb {
         stamp: Option<&str>,
     ) -> Result<Answer, Failure> {
         if matches!(self, Self::Approve | Self::Edit { .. } | Self::Grant { .. }) {
-            refuse_if_file_changed(entry.call(), stamp)?;
+            refuse_if_file_changed(page, entry.call(), stamp)?;
         }
         // Finding that an errored call took effect changes neither its state nor its revision.
         if matches!(self, Self::Absent { .. }) && entry.state() == gateway::State::Errored {
@@ -119,7 +118,7 @@ impl ActionVerb {
             Self::Approve => Answer::Approve,
             Self::Edit { args, stamp } => {
                 let edited = edit::check(page, entry, args).await?;
-                refuse_if_file_changed(&edited.resolved, stamp.as_deref())?;
+                refuse_if_file_changed(page, &edited.resolved, stamp.as_deref())?;
                 Answer::ApproveEdited(edited.args)
             }
             Self::Grant { term } => {
@@ -143,8 +142,8 @@ impl ActionVerb {
 }
 
 /// A program that answers from the list alone has seen no file, and sends no stamp.
-fn refuse_if_file_changed(call: &Call, stamp: Option<&str>) -> Result<(), Failure> {
-    match stamp.is_none() || FileWrite::of(call).map(|write| write.stamp()).as_deref() == stamp {
+fn refuse_if_file_changed(page: &Page, call: &Call, stamp: Option<&str>) -> Result<(), Failure> {
+    match stamp.is_none() || page.file_write(call).map(|write| write.stamp()).as_deref() == stamp {
         true => Ok(()),
         false => Err(Failure::Refused("the file has changed since it was shown".into())),
     }

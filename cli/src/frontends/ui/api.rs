@@ -1,21 +1,19 @@
 //! The JSON routes under `/api`. `docs/page.md` lists the stable ones, and `cli/page/src/replies.d.ts` has their types.
 
-use std::sync::Arc;
-
 use agent_boundary::gateway::{self, Gateway};
 use agent_boundary::harness::visible;
-use axum::extract::{Query, State};
+use axum::extract::Query;
 use axum::routing::{get, post};
-use axum::{Json, Router};
+use axum::{Extension, Json, Router};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::file_write::FileWrite;
-use super::page::{Page, Reply};
+use super::page::{Reply, Visitor};
 use super::{answers, card, edit, inbox, objections, record, tally};
 use crate::support::{Failure, tenants};
 
-pub(super) fn routes(page: Page) -> Router {
+/// Each request must have a [`Visitor`] attached.
+pub(crate) fn routes() -> Router {
     Router::new()
         .route("/state", get(state))
         .route("/overview", get(overview))
@@ -27,7 +25,6 @@ pub(super) fn routes(page: Page) -> Router {
         .route("/objections", get(list_objections))
         .route("/edit", post(check_edit))
         .route("/answer", post(answers::record))
-        .with_state(Arc::new(page))
 }
 
 /// The keys of all the query strings. A route ignores those that it has no use for.
@@ -48,10 +45,11 @@ struct Lookup {
 }
 
 /// Every list at once, each cut to its start, for other programs. The page itself polls [`overview`].
-async fn state(State(page): State<Arc<Page>>) -> Reply {
+async fn state(Extension(visitor): Extension<Visitor>) -> Reply {
+    let page = &visitor.page;
     let gateway = page.reader();
     let waiting = gateway.map_inbox(|entry| card::heading(&entry)).await?;
-    let mut reply = common_fields(&page, &gateway).await?;
+    let mut reply = common_fields(&visitor, &gateway).await?;
     let tally = page.tally.lock().await;
     let lists = json!({
         "runs": tally.runs("", tally::USUAL_RUNS).1,
@@ -63,38 +61,50 @@ async fn state(State(page): State<Arc<Page>>) -> Reply {
 }
 
 /// What every view shows, and how the inbox has changed since the version `after`.
-async fn overview(State(page): State<Arc<Page>>, Query(lookup): Query<Lookup>) -> Reply {
+async fn overview(Extension(visitor): Extension<Visitor>, Query(lookup): Query<Lookup>) -> Reply {
+    let page = &visitor.page;
     let gateway = page.reader();
-    let reply = common_fields(&page, &gateway).await?;
+    let reply = common_fields(&visitor, &gateway).await?;
     let status = page.tally.lock().await.status(page.global.tenant.clone());
     let inbox = page.inbox.lock().await.changes(&gateway, lookup.after).await?;
     Ok(Json(joined(
         joined(reply, status),
-        json!({"inbox": inbox, "missing": page.missing_journal(), "tenant": page.global.tenant_name()}),
+        json!({
+            "inbox": inbox, "missing": page.missing_journal(), "tenant": page.global.tenant_name(),
+            "is_on_server": page.is_on_server, "is_viewer": visitor.is_viewer,
+        }),
     )))
 }
 
 /// Reads the new receipts, and returns the fields that [`state`] and [`overview`] share.
-async fn common_fields(page: &Page, gateway: &Gateway) -> Result<Value, Failure> {
+async fn common_fields(
+    Visitor { page, person, .. }: &Visitor,
+    gateway: &Gateway,
+) -> Result<Value, Failure> {
+    let journal =
+        if page.is_on_server { "of the server".into() } else { page.global.journal_name()? };
     let (mut tally, mut inbox) = (page.tally.lock().await, page.inbox.lock().await);
     tally.catch_up(gateway, |receipt| inbox.hear_of(receipt)).await?;
     let grants: Value = gateway.grants().await?.iter().map(card::grant).collect();
     Ok(json!({
         "grants": grants, "observing": page.mode.lock().await.banner(&page.global),
-        "person": visible(&page.person.name), "journal": visible(&page.global.journal_name()?),
+        "person": visible(&person.name), "journal": visible(&journal),
         "for_tenant": tenants::suffix(page.global.tenant_name()),
     }))
 }
 
-async fn search(State(page): State<Arc<Page>>, Query(lookup): Query<Lookup>) -> Reply {
+async fn search(
+    Extension(Visitor { page, .. }): Extension<Visitor>,
+    Query(lookup): Query<Lookup>,
+) -> Reply {
     Ok(Json(inbox::search(&page.reader(), &lookup.q).await?.into()))
 }
 
 /// An action's card, or null if it still has the revision `unless`.
-async fn whole_card(State(page): State<Arc<Page>>, Query(lookup): Query<Lookup>) -> Reply {
-    let gateway = page.reader();
+async fn whole_card(Extension(visitor): Extension<Visitor>, Query(lookup): Query<Lookup>) -> Reply {
+    let gateway = visitor.page.reader();
     let entry = gateway.find(&lookup.id).await?;
-    let write = FileWrite::of(entry.call());
+    let write = visitor.page.file_write(entry.call());
     if lookup.unless == Some(card::revision(&entry, write.as_ref())) {
         return Ok(Json(Value::Null));
     }
@@ -102,28 +112,38 @@ async fn whole_card(State(page): State<Arc<Page>>, Query(lookup): Query<Lookup>)
         gateway::State::Pending => Vec::new(),
         _ => gateway.evidence(&entry).await?.receipts,
     };
-    Ok(Json(card::whole(&entry, write.as_ref(), &page.person, &receipts)))
+    let card = card::whole(&entry, write.as_ref(), &visitor.person, &receipts);
+    Ok(Json(if visitor.is_viewer { joined(card, card::changes_for_viewer(&entry)) } else { card }))
 }
 
-async fn runs(State(page): State<Arc<Page>>, Query(lookup): Query<Lookup>) -> Reply {
+async fn runs(
+    Extension(Visitor { page, .. }): Extension<Visitor>,
+    Query(lookup): Query<Lookup>,
+) -> Reply {
     let most = lookup.most.unwrap_or(tally::USUAL_RUNS);
     let (total, runs) = page.tally.lock().await.runs(&lookup.q, most);
     Ok(Json(json!({"total": total, "runs": runs})))
 }
 
 /// The next page of a run's receipts.
-async fn timeline(State(page): State<Arc<Page>>, Query(lookup): Query<Lookup>) -> Reply {
+async fn timeline(
+    Extension(Visitor { page, .. }): Extension<Visitor>,
+    Query(lookup): Query<Lookup>,
+) -> Reply {
     let gateway = page.for_run(page.reader(), lookup.tenant.as_deref())?;
     let receipts = gateway.receipts(Some(&lookup.id), lookup.after).await?;
     Ok(Json(receipts.iter().map(card::receipt).collect()))
 }
 
-async fn whole_record(State(page): State<Arc<Page>>, Query(lookup): Query<Lookup>) -> Reply {
+async fn whole_record(
+    Extension(Visitor { page, .. }): Extension<Visitor>,
+    Query(lookup): Query<Lookup>,
+) -> Reply {
     Ok(Json(record::of(&page, &lookup.id).await?))
 }
 
 async fn list_objections(
-    State(page): State<Arc<Page>>,
+    Extension(Visitor { page, .. }): Extension<Visitor>,
     Query(filter): Query<objections::Filter>,
 ) -> Reply {
     let tally = page.tally.lock().await;
@@ -138,9 +158,12 @@ struct Edit {
 }
 
 /// Checks an edit and shows what it would do. It changes nothing.
-async fn check_edit(State(page): State<Arc<Page>>, Json(edit): Json<Edit>) -> Reply {
+async fn check_edit(
+    Extension(Visitor { page, .. }): Extension<Visitor>,
+    Json(edit): Json<Edit>,
+) -> Reply {
     let entry = page.reader().find(&edit.id).await?;
-    Ok(Json(edit::check(&page, &entry, &edit.args).await?.preview()))
+    Ok(Json(edit::check(&page, &entry, &edit.args).await?.preview(&page)))
 }
 
 /// One object with the fields of both.

@@ -35,6 +35,7 @@ const FILES: &[(&str, &str)] = &files![
     "src/run/list.js",
     "src/run/record.js",
     "src/run/timeline.js",
+    "src/sign-in.js",
     "src/steady-list.js",
     "vendor/lit-html/directive-helpers.js",
     "vendor/lit-html/directive.js",
@@ -45,10 +46,9 @@ const FILES: &[(&str, &str)] = &files![
     "vendor/lit-html/lit-html.js",
 ];
 
-/// `nonce` is that of the Content-Security-Policy.
-pub(super) fn routes(nonce: &str) -> Router {
-    let page = include_str!("../../../page/index.html").replace("NONCE", nonce);
-    let mut routes = Router::new().route("/", get(Html(page)));
+/// The routes of the scripts and the style sheet.
+pub(crate) fn routes() -> Router {
+    let mut routes = Router::new();
     for &(name, text) in FILES {
         let kind = match name.ends_with(".css") {
             true => "text/css; charset=utf-8",
@@ -59,7 +59,22 @@ pub(super) fn routes(nonce: &str) -> Router {
     routes
 }
 
+/// The page itself. `nonce` is that of the Content-Security-Policy.
+pub(crate) fn main_page(nonce: &str) -> Html<String> {
+    Html(include_str!("../../../page/index.html").replace("NONCE", nonce))
+}
+
 /// What a browser gets for the page's address without the token. It shows nothing of the journal.
 pub(super) fn locked_page(nonce: &str) -> Html<String> {
     Html(include_str!("../../../page/locked.html").replace("NONCE", nonce))
+}
+
+/// What a server shows to somebody who is not signed in. `facts` are for its script.
+#[cfg(feature = "server")]
+pub(crate) fn sign_in_page(nonce: &str, facts: &serde_json::Value) -> Html<String> {
+    // Without a `<`, no text in the JSON can end the element that holds it.
+    let facts = facts.to_string().replace('<', "\\u003c");
+    Html(
+        include_str!("../../../page/sign-in.html").replace("NONCE", nonce).replace("FACTS", &facts),
+    )
 }

@@ -27,13 +27,16 @@ fn heading_at(entry: &Entry, revision: &str) -> Value {
     tenants::with_key(json, entry.tenant())
 }
 
-/// A card's revision is the action's own. If the card shows a file, a dot and that file's stamp follow.
+/// A card's revision is the action's own. If the card shows a file, a dot and that file's stamp follow. Last
+/// comes a `+` for each approval so far, which redraws the card and makes no answer out of date.
 pub(super) fn revision(entry: &Entry, write: Option<&FileWrite>) -> String {
-    entry.revision() + &write.map(|write| format!(".{}", write.stamp())).unwrap_or_default()
+    let stamp = write.map(|write| format!(".{}", write.stamp())).unwrap_or_default();
+    entry.revision() + &stamp + &"+".repeat(entry.approved_by().len())
 }
 
 /// The action's revision and the file's stamp in what [`revision`] returned.
 pub(super) fn split_revision(revision: &str) -> (&str, Option<&str>) {
+    let revision = revision.trim_end_matches('+');
     revision.split_once('.').map_or((revision, None), |(own, stamp)| (own, Some(stamp)))
 }
 
@@ -76,7 +79,23 @@ pub(super) fn whole(
         "arguments": arguments(call.args()), "editable": editable.join("\n"), "is_edited": entry.is_edited(),
         "grantable": entry.grantable(), "diff": shown.diff, "warnings": shown.warnings,
         "expires": entry.expires_at(), "may_not_answer": entry.why_not_by(person).as_deref().map(visible),
+        "approvals": entry.approvals_needed(),
+        "approved_by": entry.approved_by().iter().map(|name| visible(name)).collect::<Value>(),
         "receipts": receipts.iter().map(receipt).collect::<Value>(),
+    })
+}
+
+/// The fields of a card that differ for somebody who may only read. They get the arguments as the receipts
+/// have them. If that hides anything, they also get none of the texts that may quote it.
+pub(super) fn changes_for_viewer(entry: &Entry) -> Value {
+    let (redacted, why_not) = (entry.redacted_args(), "you may only view");
+    if *redacted == *entry.call().args() {
+        return json!({"may_not_answer": why_not});
+    }
+    let asks = Value::from_iter(entry.asks().iter().map(|ask| json!([visible(ask.rule()), ""])));
+    json!({
+        "may_not_answer": why_not, "arguments": arguments(&redacted), "editable": "", "asks": asks, "reason": "",
+        "origins": [], "links": [], "grantable": null,
     })
 }
 

@@ -68,8 +68,8 @@ pub(super) async fn check(page: &Page, entry: &Entry, text: &str) -> Result<Chec
 
 impl Checked {
     /// What the page shows in place of the request while the person edits.
-    pub(super) fn preview(&self) -> Value {
-        let write = FileWrite::of(&self.resolved);
+    pub(super) fn preview(&self, page: &Page) -> Value {
+        let write = page.file_write(&self.resolved);
         let shown = write.as_ref().map(FileWrite::show).unwrap_or_default();
         let asks = self.asks.iter().map(|ask| json!([visible(ask.rule()), visible(ask.reason())]));
         json!({

@@ -17,6 +17,8 @@ const EVENTS: [&str; 6] =
 pub(super) struct Inbox {
     /// Rises with each change of the list.
     version: u64,
+    /// The version with which this process began.
+    first_version: u64,
     /// Each action's row by its id, the oldest first, with the version in which the row last changed.
     rows: IndexMap<String, (u64, Value)>,
     /// Until when the rows are taken to be true. `None` if they must be read again.
@@ -24,6 +26,15 @@ pub(super) struct Inbox {
 }
 
 impl Inbox {
+    /// A browser's requests may reach another server each time. Each counts its versions from a random
+    /// number, so that none takes another's version for its own.
+    #[cfg(feature = "server")]
+    pub(super) fn among_servers() -> Self {
+        // JavaScript's numbers are exact up to 53 bits.
+        let version = 1 + (getrandom::u64().unwrap_or_default() >> 12);
+        Self { version, first_version: version, ..Self::default() }
+    }
+
     pub(super) fn hear_of(&mut self, receipt: &Receipt) {
         let is_listed = receipt.action.as_ref().is_some_and(|id| self.rows.contains_key(id));
         if is_listed || EVENTS.contains(&receipt.event.as_str()) {
@@ -39,6 +50,7 @@ impl Inbox {
         if after == self.version {
             return Ok(Value::Null);
         }
+        let after = if (self.first_version..self.version).contains(&after) { after } else { 0 };
         let newer = self.rows.values().filter(|(version, _)| *version > after);
         let rows = Vec::from_iter(newer.map(|(_, row)| row));
         Ok(json!({"version": self.version, "ids": Vec::from_iter(self.rows.keys()), "rows": rows}))

@@ -21,7 +21,9 @@ pub(super) async fn of(page: &Page, id: &str) -> Result<Value, Failure> {
     let labels = gateway.labels_of(entry.run()).await?;
     // The undo record may have to look at a whole project, which must not hold up the inbox.
     let (global, own) = (page.global.in_tenant(entry.tenant()), entry.clone());
-    let files = tokio::task::spawn_blocking(move || changed_files(&own, &global)).await;
+    let is_on_server = page.is_on_server;
+    let look = move || if is_on_server { Ok(None) } else { changed_files(&own, &global) };
+    let files = tokio::task::spawn_blocking(look).await;
     let files = files.map_err(|error| Failure::Input(error.to_string())).flatten();
     Ok(json!({
         "state": entry.state(), "requester": visible(entry.requester()), "is_erased": contents.is_erased,

@@ -4,8 +4,10 @@ use agent_boundary::gateway::{self, Entry, Finding, Gateway, Grant, Signed, Stat
 use agent_boundary::harness::{Boundary, Call};
 use serde_json::Value;
 
-use super::display::role_option;
-use crate::support::Failure;
+use super::display::{EntryView, role_option};
+use crate::support::principals::ApproverOptions;
+use crate::support::remote::Remote;
+use crate::support::{Failure, GlobalOptions};
 
 /// What a person says about one action.
 pub(crate) enum Answer {
@@ -82,14 +84,27 @@ pub(crate) fn give_blocking(
     // The gateway says which role is missing. Only a command knows how a person can name one.
     if let Err(Failure::Refused(why)) = &answered
         && let Ok(entry) = gateway.find(id).wait()
-        && entry.approver_role().is_some_and(|role| why.ends_with(&format!("the role `{role}`")))
-        && let Some(option) = role_option(&entry)
+        && let Some(role) =
+            entry.approver_role().filter(|role| why.ends_with(&format!("the role `{role}`")))
     {
+        let option = role_option(role);
         return Err(Failure::Refused(format!(
             "{why}. If you hold it, add `{option}` to the command"
         )));
     }
     answered
+}
+
+/// Has a server record an answer, and confirms it with `verb`. `keys` are the request's own keys.
+pub(crate) fn give_through(
+    server: &Remote,
+    (op, verb): (&str, &str),
+    keys: Value,
+    by: &ApproverOptions,
+    global: &GlobalOptions,
+) -> Result<(), Failure> {
+    let entry: Value = server.request(op, by.add_to_request(keys)?)?;
+    Ok(global.print(&entry, &EntryView::from_server(&entry)?.answered(verb))?)
 }
 
 /// Parses edited arguments. `source` names the input in an error message, such as `--args`.

@@ -30,6 +30,7 @@ impl Site {
         let root = folder.path().canonicalize().unwrap();
         let (policy, journal) = (root.join("project/harness.toml"), root.join("j.db"));
         let global = GlobalOptions {
+            remote: Default::default(),
             policy: Some(policy.into()),
             journal: Some(journal.into()),
             tenant: None,

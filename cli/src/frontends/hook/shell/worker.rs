@@ -74,8 +74,13 @@ impl Worker<'_> {
             _ => host_sandbox::may_have_caused(format!("its ticket cannot be used: {error}")),
         })?;
         let (policy, journal) = (Some(ticket.policy.clone()), Some(ticket.journal.clone()));
-        let global =
-            GlobalOptions { policy, journal, tenant: Some(ticket.tenant.clone()), json: false };
+        let global = GlobalOptions {
+            policy,
+            journal,
+            tenant: Some(ticket.tenant.clone()),
+            json: false,
+            remote: Default::default(),
+        };
         let journal = global.start_opening_journal()?;
         let policy = global.load_policy_in(ticket.folder.as_ref(), Loader::default())?;
         let gateway = gateways::for_front_end(&policy, Sees::Calls, journal.clone(), &global)?;
