@@ -15,6 +15,8 @@ For an agent framework, use the `Guard` of `agent_boundary.langgraph`,
 #   _values      Python values as JSON, and back
 #   _signature   a function's arguments as named arguments, and back
 #   _engine      the child process and its pipes
+#   _http        single requests to a server
+#   _server      a server in the place of the child process
 #   _conversation  what a model is shown besides results, and which of it the person wrote
 #   _waiter      waiting for the engine, in sync and in async code
 #   _action      `Action` and `current_action`

@@ -5,6 +5,7 @@ from typing import Any
 
 from ._engine import Connection, Message
 from ._errors import BoundaryError, Cancelled, Refused, unwrap
+from ._server import Server
 from ._waiter import AsyncWaiter, SyncWaiter, Waiter, run_sync
 
 running_action: ContextVar["Action"] = ContextVar("action")
@@ -13,7 +14,7 @@ running_action: ContextVar["Action"] = ContextVar("action")
 class Action:
     """A call that the engine has allowed to start. Its tool gets it from `current_action()`."""
 
-    def __init__(self, connection: Connection, request: int, go: Message) -> None:
+    def __init__(self, connection: Connection | Server, request: int, go: Message) -> None:
         self.id: str = go["action"]
         self.key: str = go["key"]
         """The idempotency key, to pass on to the service that the tool calls. It stays the same
@@ -23,6 +24,7 @@ class Action:
         applied."""
         self._has_result_rules: bool = go.get("result_rules", False)
         self._is_result_read: bool = go.get("reads_result", False)
+        self._attempt: str | None = go.get("attempt")
         self._connection = connection
         self._request_id = request
         self._has_token = False

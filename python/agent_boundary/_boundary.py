@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextvars import ContextVar
+from pathlib import Path
 from typing import Any, Literal, ParamSpec, TypeVar
 
 from ._action import Action
@@ -15,6 +16,7 @@ from ._conversation import Family, disown
 from ._engine import Engine, Message
 from ._errors import BoundaryError
 from ._records import Entry, Finding, Receipt, from_message
+from ._server import Server
 from ._signature import Signature
 from ._tool import Tool
 from ._values import encode, restore_types
@@ -141,6 +143,10 @@ class Boundary:
     starts on first use. Threads and forked children may share a boundary. An edit of the policy
     applies to the next call.
 
+    With `url` and `token`, a team's server (`harness serve --listen`) has the policy and the journal,
+    and no engine is started. They default to `HARNESS_SERVER` and `HARNESS_TOKEN`. The token decides
+    what the boundary may do: an agent's makes calls, and an approver's answers them.
+
     `scope` and `cwd` are the defaults for every run; see `run`. Set both if your program's folder
     changes with each release, so that a new release can use the approvals of the old one.
 
@@ -181,6 +187,8 @@ class Boundary:
         scope: str | None = None,
         cwd: str | os.PathLike[str] | None = None,
         tenant: str | None = None,
+        url: str | None = None,
+        token: str | None = None,
     ) -> None:
         # These go into the engine's environment. On its command line, other users could read the
         # password in a Postgres URL.
@@ -189,8 +197,11 @@ class Boundary:
         self._tenant = os.environ.get("HARNESS_TENANT") if tenant is None else tenant
         if self._tenant is not None:
             variables["HARNESS_TENANT"] = self._tenant
-        self._engine = Engine(variables)
-        self._principal = _principal(principal, roles)
+        server = _server(url, token, names_files=bool(policy or journal))
+        self._engine = server or Engine(variables)
+        # On a server, the default is the name and the roles of the token.
+        is_tokens = server and principal == "agent" and not roles
+        self._principal = None if is_tokens else _principal(principal, roles)
         self._scope = scope
         self._cwd = None if cwd is None else os.path.abspath(cwd)
         # The names of the functions that `guard` has decorated.
@@ -415,6 +426,24 @@ class Boundary:
 
     def _request(self, op: str, tenant: str | None, **request: Any) -> Any:
         return self._engine.connection().request({"op": op, "tenant": tenant, **request})
+
+
+def _server(url: str | None, token: str | None, *, names_files: bool) -> Server | None:
+    """Returns the server that the arguments or the environment name, if they name one."""
+    if names_files and url is not None:
+        raise TypeError("a server has its own policy and journal; give `url` or those, not both")
+    if url is None and not names_files:
+        url = os.environ.get("HARNESS_SERVER") or None
+    if url is None:
+        if token is not None:
+            raise TypeError("`token` needs the `url` of a server")
+        return None
+    if token is None and (file := os.environ.get("HARNESS_TOKEN_FILE")):
+        token = Path(file).read_text("utf-8-sig")
+    token = os.environ.get("HARNESS_TOKEN", "") if token is None else token
+    if not token.strip():
+        raise ValueError("a server needs a token; give `token`, or set HARNESS_TOKEN")
+    return Server(url, token.strip())
 
 
 def answer_keys(entry: Entry | str, by: str | None, roles: Collection[str], reason: str) -> Message:

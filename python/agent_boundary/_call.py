@@ -1,7 +1,6 @@
 """A tool call, and its form in the engine's protocol (see docs/serve.md)."""
 
 import math
-import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -37,8 +36,6 @@ class Call:
     def spec(self, cwd: str | None) -> Message:
         """Returns the protocol's `call` object, or raises `Denied` if it cannot be built.
 
-        `cwd` is the folder that the program has named, if any. The default is the current one.
-
         It is built once, so that sending it again does not run the tool's `key` and `facts` again.
         """
         if self._cached_spec:
@@ -47,8 +44,7 @@ class Call:
             args = encode(self.args)
         except (TypeError, ValueError, RecursionError) as error:
             raise Malformed(f"Not run: its arguments cannot be read: {error}.") from error
-        folder = cwd or os.getcwd()
-        spec = {"name": self.name, "args": args, "cwd": folder, "fenced": self.tool.fenced}
+        spec = {"name": self.name, "args": args, "cwd": cwd, "fenced": self.tool.fenced}
         if self.tool.timeout is not None:
             spec["timeout_ms"] = math.ceil(self.tool.timeout * 1000)
         try:

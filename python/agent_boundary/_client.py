@@ -5,6 +5,7 @@ This module only carries messages. The engine makes every decision.
 
 import concurrent.futures
 import contextlib
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -14,12 +15,15 @@ from ._call import Call
 from ._conversation import MAX_TEXT_LENGTH, sendable
 from ._engine import Engine, Message
 from ._errors import (
+    INVALID_KINDS,
+    UNAVAILABLE_KINDS,
     AlreadyDone,
     BoundaryError,
     Denied,
     Errored,
     Malformed,
     OutcomeUnknown,
+    Refused,
     Stopped,
     Unavailable,
     Waiting,
@@ -27,6 +31,7 @@ from ._errors import (
 )
 from ._records import Entry, Finding, from_message
 from ._results import from_engine, to_engine, withheld
+from ._server import Server
 from ._tool import Tool
 from ._values import UNSTORED, storable
 from ._waiter import Interrupted, WaiterType
@@ -50,7 +55,7 @@ class Success:
 class RunClient:
     """Sends the requests of one run to the engine, from either sync or async code."""
 
-    engine: Engine
+    engine: Engine | Server
     run: Message
     """The protocol's `run` object."""
     waiter_type: WaiterType
@@ -68,6 +73,10 @@ class RunClient:
         connection.send({"op": op, "tenant": self.run["tenant"], **keys}, waiter.put)
         return unwrap(await waiter.get())
 
+    def spec_of(self, call: Call) -> Message:
+        """A server's clients run in many folders, and all must find the same approvals."""
+        return call.spec(self.cwd if self.cwd or self.engine.is_remote else os.getcwd())
+
     async def said(self, text: str, *, untrusted: bool = False) -> None:
         # Words that are too long vouch for nothing, since a cut could make one value of another.
         if untrusted or len(text) <= MAX_TEXT_LENGTH:
@@ -83,7 +92,7 @@ class RunClient:
         specs = {}
         for position, call in enumerate(calls):
             with contextlib.suppress(Denied):
-                specs[position] = call.spec(self.cwd)
+                specs[position] = self.spec_of(call)
         replies = await self.request("submit", run=self.run, calls=list(specs.values()))
         entries = {
             position: from_message(Entry, reply)
@@ -123,6 +132,9 @@ class RunClient:
             )
         except Unavailable as error:
             return Finding("unavailable", reason=error.reason)
+        except Refused as refused:
+            # A server's token may lack the right to reconcile.
+            return Finding("unavailable", reason=str(refused))
         return found
 
     async def _look_up(self, lookup: Callable[[], object], timeout: float) -> Finding:
@@ -140,7 +152,7 @@ class RunClient:
     async def _attempt(self, call: Call, run_tool: Callable[[Action], Any]) -> Success:
         """Plays one exchange of the protocol: `call`, `go`, the tool, `finish`, the last reply."""
         waiter = self.waiter_type()
-        request = {"op": "call", "run": self.run, "call": call.spec(self.cwd)}
+        request = {"op": "call", "run": self.run, "call": self.spec_of(call)}
         connection = await waiter.connect(self.engine)
         connection.show_warning()
         request_id = connection.send({**request, "wait_ms": int(call.tool.wait * 1000)}, waiter.put)
@@ -199,6 +211,9 @@ class RunClient:
         Returns whether the journal then shows the action as succeeded.
         """
         with contextlib.suppress(BoundaryError):
+            if action._attempt:
+                await self.request("finish", action=action.id, attempt=action._attempt, result=result)
+                return True
             entry = await self.request(
                 "reconcile", action=action.id, finding="committed", result=result
             )
@@ -213,8 +228,8 @@ def finding_keys(finding: Finding) -> Message:
 
 def _replay_or_raise(reply: Message) -> Success:
     """Reads a last reply that came without a `go`. It holds a stored result or a refusal."""
-    if (error := reply.get("error")) and error["kind"] != "unavailable":
-        refusal = Malformed if error["kind"] == "invalid" else Denied
+    if (error := reply.get("error")) and error["kind"] not in UNAVAILABLE_KINDS:
+        refusal = Malformed if error["kind"] in INVALID_KINDS else Denied
         raise refusal(f"Not run: {error['message']}.", reason=error["message"])
     answer = unwrap(reply)
     if isinstance(answer["result"], dict) and UNSTORED in answer["result"]:

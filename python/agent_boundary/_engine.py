@@ -160,10 +160,13 @@ class Connection:
 class Engine:
     """Starts the engine's process on first use, and again after it has died or we have forked."""
 
+    is_remote = False
+
     def __init__(self, variables: Mapping[str, str]) -> None:
         # The folder and the environment are captured here, so that a later restart finds the same
         # policy and journal even if the program has changed either.
         self._start = ([binary(), "serve"], os.getcwd(), {**os.environ, **variables})
+        self._start[2].pop("HARNESS_SERVER", None)
         self._connection: Connection | None = None
         self._start_lock = threading.Lock()
         _engines.add(self)

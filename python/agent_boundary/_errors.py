@@ -121,13 +121,18 @@ _KINDS: dict[str, type[Stopped]] = {
 }
 
 
+# The kinds of `error`. All but the first of each come only from a server.
+UNAVAILABLE_KINDS = ("unavailable", "unauthenticated", "too_many")
+INVALID_KINDS = ("invalid", "too_large")
+
+
 def unwrap(reply: dict[str, Any]) -> Any:
     """Returns a reply's `ok` value. For an error or a stopped call, raises its exception."""
     if "error" in reply:
         kind, message = reply["error"]["kind"], reply["error"]["message"]
-        if kind == "unavailable":
+        if kind in UNAVAILABLE_KINDS:
             raise Unavailable(f"Not run: {message}", reason=message)
-        raise (BoundaryError if kind == "invalid" else Refused)(message)
+        raise (BoundaryError if kind in INVALID_KINDS else Refused)(message)
     answer = reply["ok"]
     if isinstance(answer, dict) and (why := answer.get("stopped")):
         stopped = _KINDS.get(why["kind"], Stopped)

@@ -17,6 +17,7 @@ from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from ._engine import Connection, Engine, Message
+from ._server import Server
 
 T = TypeVar("T")
 
@@ -37,7 +38,7 @@ class SyncWaiter:
     async def get(self) -> Message:
         return self._inbox.get()
 
-    async def connect(self, engine: Engine) -> Connection:
+    async def connect(self, engine: Engine | Server) -> Connection | Server:
         return engine.connection()
 
     async def run_tool(self, tool: Callable[[], Any]) -> Any:
@@ -65,8 +66,10 @@ class AsyncWaiter:
     async def get(self) -> Message:
         return await self._inbox.get()
 
-    async def connect(self, engine: Engine) -> Connection:
-        return engine.running() or await asyncio.to_thread(engine.connection)
+    async def connect(self, engine: Engine | Server) -> Connection | Server:
+        if running := engine.running():
+            return running
+        return await asyncio.to_thread(lambda: engine.connection())
 
     async def run_tool(self, tool: Callable[[], Any]) -> Any:
         """Awaits the tool. Cancels it and raises `Interrupted` if the engine ends the call."""

@@ -168,7 +168,11 @@ class Wrapper:
             keys["reason"] = "the edit could not be applied, so the call was not run"
         if not approves:
             with contextlib.suppress(Refused):
-                await client.request("reject", **keys)
+                if client.engine.is_remote:
+                    # An agent's token cannot answer, but it can take its own call back.
+                    await client.request("cancel", action=entry.id, reason=keys["reason"])
+                else:
+                    await client.request("reject", **keys)
         return None
 
     async def _schema_refusal(self, client: RunClient, call: Call, schema: Any) -> str | None:
@@ -177,7 +181,7 @@ class Wrapper:
         Otherwise the rules could check the string "7", and the framework then convert it to 7.
         """
         try:
-            spec = call.spec(client.cwd)
+            spec = client.spec_of(call)
             reply = await client.request("validate", call=spec, schema=_lenient(schema))
         except Stopped as stopped:
             return str(stopped)
