@@ -5,9 +5,13 @@
 //! disk, which is grown to fill that disk. `SOAK_PROMOTE` is a shell command that replaces a Postgres
 //! primary with its standby.
 //!
+//! If `SOAK_SERVER` names the `harness` program, all calls and answers go through two of its servers, which are
+//! killed too.
+//!
 //! `SOAK_WITHOUT` plants faults, and the audit must then fail. It is a list with commas. `key`, `approval`,
 //! `token`, `budget` and `tenants` each turn that guard off. With `answer` a rejection is not recorded,
 //! with `cursor` the follower jumps over receipts, and with `head` a head of another chain is saved.
+//! With servers, `webhook` has their receiver lose some.
 //!
 //! `tickets.rs` says what is paid.
 //! Every process appends what it does to one file, the ledger, from which `audit` judges the test:
@@ -31,6 +35,7 @@ mod disk;
 mod follower;
 mod person;
 mod receiver;
+mod servers;
 mod standby;
 mod tickets;
 mod worker;
@@ -47,6 +52,7 @@ use std::{env, thread};
 use agent_boundary::gateway::{Gateway, Journal};
 use agent_boundary::harness::Boundary;
 
+use servers::Servers;
 use tickets::{BATCH, TENANTS, tenant_name};
 
 const WORKERS: u64 = 16;
@@ -66,6 +72,10 @@ struct Config {
 impl Config {
     fn is_postgres(&self) -> bool {
         self.journal.contains("://")
+    }
+
+    fn has_servers(&self) -> bool {
+        env::var_os("SOAK_SERVER").is_some()
     }
 
     fn journal(&self) -> Journal {
@@ -153,7 +163,9 @@ fn main() -> ExitCode {
     };
     // The parent starts this same program for each child, and gives it a number in `SOAK_WORKER`.
     match env::var("SOAK_WORKER").map(|number| number.parse().unwrap()) {
-        Ok(WORKERS) => person::run(&config),
+        Ok(WORKERS) if config.has_servers() => servers::client::run_person(&config),
+        Ok(WORKERS) => person::run(&config, &config.gateways_of_tenants()),
+        Ok(number) if config.has_servers() => return servers::client::run_worker(&config, number),
         Ok(number) => return worker::run(&config, number),
         Err(_) => {}
     }
@@ -161,6 +173,7 @@ fn main() -> ExitCode {
     let filler = args.get(4).map(PathBuf::from);
     let disk_is_filled = filler.is_some();
     config.gateway_without_rules().pending().wait().unwrap();
+    let servers = config.has_servers().then(|| Servers::start(&config));
     let mut children = Children::start(&args);
     static IS_OVER: AtomicBool = AtomicBool::new(false);
     let following = config.spawn(|config| follower::follow(config, &IS_OVER));
@@ -170,12 +183,13 @@ fn main() -> ExitCode {
     // SQLite's write-ahead log file does not shrink, so its length is the log's peak size.
     let log = fs::metadata(config.journal.clone() + "-wal").map(|file| file.len() / 1_000_000);
     drop(children);
-    let troubles = troubles.join().unwrap();
+    let (mut troubles, mut faults) = (troubles.join().unwrap(), Vec::new());
+    troubles.extend(servers.map(|servers| format!(", {}", servers.finish(&config, &mut faults))));
     IS_OVER.store(true, SeqCst);
     let [early, late] = [3, 9].map(|tenths| memory[(memory.len() - 1) * tenths / 10]);
     let took = since.elapsed().as_secs();
     let (followed, head) = (following.join().unwrap(), saving.join().unwrap());
-    let verdict = audit::run(&config, &followed, head, disk_is_filled);
+    let verdict = audit::run(&config, &followed, head, disk_is_filled, faults);
     let _ = writeln!(
         stdout(),
         "{killed} kills, {troubles}, {took} s; a worker had {early:.1} MB after 30% of its time and {late:.1} MB after 90%"

@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use agent_boundary::gateway::{Action, Finding};
+use agent_boundary::gateway::Finding;
 
 use crate::{Config, Ledger};
 
@@ -26,10 +26,10 @@ impl Receiver {
         Self { ledger: config.ledger(), ledger_file: config.folder.join("ledger"), tries }
     }
 
-    pub fn prepare(&self, ticket: u64, batch: u64, action: &Action) {
+    pub fn prepare(&self, ticket: u64, batch: u64, action: &str, key: &str) {
         let words = [std::process::id().into(), self.ledger.0.metadata().unwrap().len()];
         self.tries.write_all_at(words.map(u64::to_le_bytes).as_flattened(), ticket * 16).unwrap();
-        self.ledger.add(format!("preparing {ticket} {batch} {} {}", action.id(), action.key()));
+        self.ledger.add(format!("preparing {ticket} {batch} {action} {key}"));
     }
 
     /// Finds out whether the last try paid this ticket.

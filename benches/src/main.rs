@@ -11,6 +11,7 @@ mod heap;
 mod masks;
 mod provenance;
 mod replay;
+mod server;
 mod shell;
 
 use std::env;
@@ -21,12 +22,13 @@ use std::time::Instant;
 type Contender<'a> = Box<dyn FnMut() + 'a>;
 
 fn main() {
-    let parts: [(&str, fn()); 12] = [
+    let parts: [(&str, fn()); 13] = [
         ("decide", decide::run),
         ("write", durable::run),
         ("provenance", provenance::run),
         ("hook", commands::hook),
         ("mcp", commands::mcp),
+        ("server", server::run),
         ("exec", commands::exec),
         ("shell", shell::run),
         ("masks", masks::run),

@@ -212,7 +212,9 @@ class RunClient:
         """
         with contextlib.suppress(BoundaryError):
             if action._attempt:
-                await self.request("finish", action=action.id, attempt=action._attempt, result=result)
+                await self.request(
+                    "finish", action=action.id, attempt=action._attempt, result=result
+                )
                 return True
             entry = await self.request(
                 "reconcile", action=action.id, finding="committed", result=result

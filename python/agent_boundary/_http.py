@@ -64,7 +64,11 @@ class Http:
             if isinstance(error, (OSError, http.client.HTTPException)):
                 raise ReplyLost(f"the server's reply was lost: {error!r}") from error
             raise
-        if response.will_close or response.status >= 400 or len(self._idle) >= _MAX_IDLE_CONNECTIONS:
+        if (
+            response.will_close
+            or response.status >= 400
+            or len(self._idle) >= _MAX_IDLE_CONNECTIONS
+        ):
             connection.close()
         else:
             self._idle.append((connection, time.monotonic()))
@@ -93,6 +97,10 @@ class Http:
             connection = http.client.HTTPConnection(self._host, self._port, _CONNECT_SECONDS)
         try:
             connection.connect()
+        except ssl.SSLCertVerificationError:
+            # Trying again would not help, so this is no `NotSent`.
+            connection.close()
+            raise
         except OSError as error:
             connection.close()
             raise NotSent(f"the server cannot be reached: {error}") from error
@@ -113,7 +121,11 @@ def _read_reply(status: int, text: bytes) -> Message:
         reply = None
     if isinstance(reply, dict) and ("ok" in reply or "go" in reply):
         return reply
-    if isinstance(reply, dict) and isinstance(reply.get("error"), dict) and "kind" in reply["error"]:
+    if (
+        isinstance(reply, dict)
+        and isinstance(reply.get("error"), dict)
+        and "kind" in reply["error"]
+    ):
         return reply
     # A proxy in front has answered. Only with a 4xx has it certainly not passed the request on.
     message = f"the server has answered {status}, and not as `harness serve` does"

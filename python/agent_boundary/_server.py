@@ -26,10 +26,8 @@ _PATIENCE = 10.0
 _TIMEOUT = 70.0
 """How long a reply may take. A server lets a call wait for 50 seconds at most."""
 _WAITING_KINDS = ("pending", "held", "running")
-_REPEATABLE_OPS = frozenset(
-    "hello validate submit said history pending inbox find receipts reject cancel "
-    "commit renew finish abandon".split()
-)
+_UNREPEATABLE_OPS = ("call", "approve", "resolve", "reconcile")
+"""If the reply to one of these is lost, a second request could mean something else than the first."""
 
 _servers: "weakref.WeakSet[Server]" = weakref.WeakSet()
 
@@ -89,7 +87,7 @@ class Server:
 
     def send(self, request: Message, listener: Listener | None = None) -> int:
         """Starts a request and returns its id. `listener` always gets a last reply."""
-        request_id, body = next(self._ids), _without_empty_tenant(request)
+        request_id, body = next(self._ids), dict(request)
         op, reply_to = body.pop("op"), listener or (lambda _: None)
         call = self._calls.get(body.pop("of", 0))
         if op == "call":
@@ -113,7 +111,9 @@ class Server:
         """Sends the call until it may run or has ended. Then keeps its lease while its tool runs."""
         while True:
             left = max(0.0, call.wait_until - time.monotonic())
-            reply = self._post("call", {**body, "wait_ms": int(left * 1000), "client": self._client})
+            reply = self._post(
+                "call", {**body, "wait_ms": int(left * 1000), "client": self._client}
+            )
             has_time = time.monotonic() < call.wait_until - 0.05 and not call.is_over.is_set()
             if not (has_time and _stopped_kind(reply) in _WAITING_KINDS):
                 break
@@ -194,7 +194,7 @@ class Server:
                 kind = reply.get("error", {}).get("kind")
                 may_retry = kind == "too_many" or kind == "unavailable" and "attempt" in body
             except (NotSent, ReplyLost) as failure:
-                may_retry = isinstance(failure, NotSent) or op in _REPEATABLE_OPS
+                may_retry = isinstance(failure, NotSent) or op not in _UNREPEATABLE_OPS
                 reply = {"error": {"kind": "unavailable", "message": f"{failure}."}}
                 if op == "call" and not may_retry:
                     # The server may hold a claim that we know nothing of. Under a new name, an equal
@@ -220,7 +220,9 @@ def _start(work: Callable[[], object], listener: Listener) -> None:
         try:
             work()
         except Exception as error:  # noqa: BLE001
-            listener({"error": {"kind": "unavailable", "message": f"the request failed: {error!r}"}})
+            listener(
+                {"error": {"kind": "unavailable", "message": f"the request failed: {error!r}"}}
+            )
 
     threading.Thread(target=run, name="agent-boundary", daemon=True).start()
 
@@ -228,16 +230,6 @@ def _start(work: Callable[[], object], listener: Listener) -> None:
 def _stopped_kind(reply: Message) -> str | None:
     answer = reply.get("ok")
     return answer["stopped"]["kind"] if isinstance(answer, dict) and "stopped" in answer else None
-
-
-def _without_empty_tenant(request: Message) -> Message:
-    """A run that names no tenant is in that of the token."""
-    body = dict(request)
-    if (run := body.get("run")) and not run["tenant"]:
-        body["run"] = {**run, "tenant": None}
-    if not body.get("tenant"):
-        body.pop("tenant", None)
-    return body
 
 
 def _after_fork() -> None:

@@ -58,15 +58,16 @@ impl<'a> Seen<'a> {
     }
 }
 
+/// `faults` are those that were found before.
 pub fn run(
     config: &Config,
     followed: &[(u64, u64)],
     head: Result<Head, String>,
     disk_was_full: bool,
+    mut faults: Vec<String>,
 ) -> ExitCode {
     let text = fs::read_to_string(config.folder.join("ledger")).unwrap();
     let lines: Vec<_> = text.lines().map(Line::parse).collect();
-    let mut faults = Vec::new();
     let seen = payments::check(config, &lines, &mut faults);
     budgets::check(config, &seen, &mut faults);
     let tenant_of_action = tenants::check(&lines, &mut faults);

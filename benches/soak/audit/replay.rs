@@ -2,6 +2,7 @@
 
 use agent_boundary::gateway::replay::{Recording, Replayed, Window};
 use agent_boundary::gateway::{Error, Journal};
+use agent_boundary::policy::Policy;
 
 use crate::{Config, worker};
 
@@ -9,7 +10,14 @@ use crate::{Config, worker};
 pub(super) fn check(config: &Config, faults: &mut Vec<String>) -> u64 {
     let recording = Recording::open(config.journal().read_only()).unwrap();
     let ids = recording.settings().keys();
-    let gateways = ids.map(|id| (id.clone(), worker::gateway(Journal::memory()))).collect();
+    let rules = || match config.has_servers() {
+        true => Policy::load(config.folder.join("harness.toml"))
+            .unwrap()
+            .gateway(Journal::memory())
+            .unwrap(),
+        false => worker::gateway(Journal::memory()),
+    };
+    let gateways = ids.map(|id| (id.clone(), rules())).collect();
     let mut calls = 0;
     let compare = |Replayed { action, was, now, .. }| {
         calls += 1;

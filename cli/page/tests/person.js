@@ -30,8 +30,8 @@ export async function eventually(assertions) {
 }
 
 export class Person {
-  /** Opens the page. After the test `t`, it must not have thrown, run foreign script or reached another site. */
-  static async at(t, url, device = DESK, prepare = () => {}) {
+  /** Opens the page. After the test `t`, it must not have thrown, run foreign script or reached a site that is not among `others`. */
+  static async at(t, url, device = DESK, prepare = () => {}, others = []) {
     const context = await browser.newContext(device);
     const page = await context.newPage();
     page.setDefaultTimeout(30_000);
@@ -39,7 +39,7 @@ export class Person {
     page.on("pageerror", (error) => trouble.push(error.stack));
     page.on("dialog", (dialog) => trouble.push(dialog.message()));
     page.on("console", (message) => /Content Security Policy|Trusted/.test(message.text()) && trouble.push(message.text()));
-    page.on("request", (request) => request.url().startsWith(new URL(url).origin) || trouble.push(request.url()));
+    page.on("request", (request) => [new URL(url).origin, ...others].some((site) => request.url().startsWith(site)) || trouble.push(request.url()));
     t.after(async () => {
       await context.close();
       assert.deepEqual(trouble, []);

@@ -36,7 +36,7 @@ class WrappedProbe(Probe):
     def boundary(self, plan: Json) -> Boundary:
         if not self._open or self._open[0] != plan["folder"]:
             policy = Path(plan["folder"], "harness.toml")
-            policy.write_text(_policy(plan))
+            policy.write_text(policy_of(plan))
             if self._open:
                 self._open[1].close()
             self._open = plan["folder"], Boundary(policy, policy.with_name("journal.db"))
@@ -111,7 +111,7 @@ def wrapped_features(native: list[str]) -> list[str]:
     return list(dict.fromkeys([*ADDED, *native]))
 
 
-def _policy(plan: Json) -> str:
+def policy_of(plan: Json) -> str:
     lines = ["version = 1", f"approvals.barrier = {json.dumps(plan['barrier'])}"]
     for tool in plan["tools"]:
         lines += [f"[tools.{tool['name']}]", f"effect = '{'read' if tool['reads'] else 'write'}'"]

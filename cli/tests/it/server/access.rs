@@ -183,13 +183,12 @@ fn a_body_cannot_claim_a_name_a_role_or_a_tenant() {
         403
     );
     assert_eq!(send(json!({"name": "a", "tenant": "globex"})).0, 403);
-    assert_eq!(send(json!({"name": "a", "tenant": ""})).0, 403);
     // A principal that is named holds only the roles that are named with it.
     assert_eq!(
         send(json!({"name": "b", "principal": {"name": "ada"}})).1["ok"]["stopped"]["kind"],
         "denied"
     );
-    let action = send(json!({"name": "c"})).1["ok"]["stopped"]["action"].clone();
+    let action = send(json!({"name": "c", "tenant": ""})).1["ok"]["stopped"]["action"].clone();
     let entry = server.ok(&clerk, "find", json!({"action": action}));
     assert_eq!((&entry["principal"], &entry["tenant"]), (&json!("bot"), &json!("acme")));
 

@@ -33,6 +33,9 @@ pub(super) fn check_kind(caller: &Identity, row: &OpRow) -> Result<(), Fault> {
 pub(super) fn confine(request: &mut Request, caller: &Identity) -> Result<(), Fault> {
     request.settle_tenant(None)?;
     if let Some(own) = &caller.tenant {
+        // The empty name is that of a run which names no tenant. Here such a run is in the token's.
+        request.tenant.take_if(|named| named.is_empty());
+        request.run.iter_mut().for_each(|run| run.tenant = None);
         let only = || {
             Fault::forbidden(format!(
                 "the token of {} is for the tenant {own:?} alone",
