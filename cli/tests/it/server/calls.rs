@@ -76,7 +76,13 @@ fn a_renewed_lease_outlasts_one_that_is_not() {
         (server.ok(&agent, "find", json!({"action": dropped["action"]}))["state"] == "unknown")
             .then_some(())
     });
-    assert_eq!(server.ok(&agent, "find", json!({"action": kept["action"]}))["state"], "committing");
+    assert_eq!(server.ok(&agent, "finish", of(&kept, json!({"result": 1})))["result"], 1);
+    assert_eq!(team.events_of(&kept["action"]), "requested committing succeeded");
+    assert_eq!(team.owner("pending --json").answers().len(), 1);
+    // Neither lease has left an entry behind, which a server would look at for ever.
+    let journal = rusqlite::Connection::open(&team.journal).unwrap();
+    let entries = "SELECT count(*) FROM lists WHERE action GLOB '???????????? *'";
+    assert_eq!(journal.query_row(entries, [], |row| row.get(0)), Ok(0));
 }
 
 #[test]

@@ -55,14 +55,19 @@ impl View<'_> {
 
         let lists = |action| Vec::from_iter(Option::into_iter(action).flat_map(List::all_of));
         let (before, after) = (lists(old.as_ref()), lists(new));
-        let Some(action) = new.or(old.as_ref()) else { return Ok(()) };
-        let member =
-            |list: &List| Kind::Member.under(&list.name(&action.tenant), &list.entry_of(action));
-        for list in before.iter().filter(|list| !after.contains(list)) {
-            self.draft.write(member(list), None)?;
+        let member = |list: &List, action: &ActionRecord| {
+            Kind::Member.under(&list.name(&action.tenant), &list.entry_of(action))
+        };
+        // An entry is removed as the old record made it, since a lease's entry changes with the record.
+        for (list, old) in
+            before.iter().filter(|list| !after.contains(list)).zip(old.iter().cycle())
+        {
+            self.draft.write(member(list, old), None)?;
         }
-        for list in after.iter().filter(|list| !before.contains(list)) {
-            self.draft.write(member(list), Some(Vec::new()))?;
+        for (list, new) in
+            after.iter().filter(|list| !before.contains(list)).zip(new.iter().cycle())
+        {
+            self.draft.write(member(list, new), Some(Vec::new()))?;
         }
         Ok(())
     }
