@@ -211,7 +211,6 @@ fn settle_server(Cli { command, global }: &mut Cli, matches: &ArgMatches) -> Res
         | Command::Replay(_)
         | Command::Resume(_)
         | Command::Run(_)
-        | Command::Status { .. }
         | Command::Suggest(_)
         | Command::Token(_)
         | Command::Ui(_)

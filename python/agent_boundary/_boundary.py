@@ -200,8 +200,8 @@ class Boundary:
         server = _server(url, token, names_files=bool(policy or journal))
         self._engine = server or Engine(variables)
         # On a server, the default is the name and the roles of the token.
-        is_tokens = server and principal == "agent" and not roles
-        self._principal = None if is_tokens else _principal(principal, roles)
+        acts_for_token = server and principal == "agent" and not roles
+        self._principal = None if acts_for_token else _principal(principal, roles)
         self._scope = scope
         self._cwd = None if cwd is None else os.path.abspath(cwd)
         # The names of the functions that `guard` has decorated.

@@ -74,7 +74,10 @@ class RunClient:
         return unwrap(await waiter.get())
 
     def spec_of(self, call: Call) -> Message:
-        """A server's clients run in many folders, and all must find the same approvals."""
+        """Returns the protocol's `call` object, by default with the current folder as its `cwd`.
+
+        A server gets no default, since its clients run in many folders and share their approvals.
+        """
         return call.spec(self.cwd if self.cwd or self.engine.is_remote else os.getcwd())
 
     async def said(self, text: str, *, untrusted: bool = False) -> None:

@@ -62,9 +62,17 @@ class Server:
     def _start_anew(self) -> None:
         """Sets up all that a forked child must not share with its parent."""
         self._http.close()
-        self._client = os.urandom(16).hex()
+        self._rename()
         self._calls: dict[int, _Call] = {}
         self._lock = threading.Lock()
+
+    def _rename(self) -> None:
+        """Call this whenever the server may count a write as running that we no longer follow.
+
+        It takes an equal call under the same name for a second one that we want beside the first.
+        Under a new name, that call is told `running` until the first has ended or is unknown.
+        """
+        self._client = os.urandom(16).hex()
 
     def running(self) -> "Server":
         return self
@@ -109,6 +117,7 @@ class Server:
 
     def _drive(self, request_id: int, call: _Call, body: Message) -> None:
         """Sends the call until it may run or has ended. Then keeps its lease while its tool runs."""
+        pause = 0.05
         while True:
             left = max(0.0, call.wait_until - time.monotonic())
             reply = self._post(
@@ -117,7 +126,8 @@ class Server:
             has_time = time.monotonic() < call.wait_until - 0.05 and not call.is_over.is_set()
             if not (has_time and _stopped_kind(reply) in _WAITING_KINDS):
                 break
-            call.is_over.wait(0.05)
+            call.is_over.wait(min(pause, call.wait_until - time.monotonic()))
+            pause = min(pause * 2, 2.0)
         if "go" not in reply:
             return self._end(request_id, reply)
         go = reply["go"]
@@ -171,6 +181,8 @@ class Server:
             if not (call := self._calls.pop(request_id, None)):
                 return
             call.is_over.set()
+        if call.may_have_started:
+            self._rename()
         # Without `names` it has had no `go`. If one still comes, `_drive` gives that up.
         if call.names:
             body = {**call.names, "started": call.may_have_started}
@@ -181,6 +193,8 @@ class Server:
         """Hands the call its last reply, unless it has had one."""
         if call := self._calls.pop(request_id, None):
             call.is_over.set()
+            if call.may_have_started and ("error" in reply or _stopped_kind(reply)):
+                self._rename()
             call.listener(reply)
 
     def _post(
@@ -197,9 +211,7 @@ class Server:
                 may_retry = isinstance(failure, NotSent) or op not in _UNREPEATABLE_OPS
                 reply = {"error": {"kind": "unavailable", "message": f"{failure}."}}
                 if op == "call" and not may_retry:
-                    # The server may hold a claim that we know nothing of. Under a new name, an equal
-                    # call is not taken for a second one that we want beside it.
-                    self._client = os.urandom(16).hex()
+                    self._rename()
             if not may_retry or time.monotonic() >= give_up:
                 return self._noting_warning(reply)
             time.sleep(pause)

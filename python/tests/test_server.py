@@ -286,6 +286,31 @@ def test_a_cancel_or_a_timeout_stops_an_async_tool_and_a_late_result_still_count
     assert (slow(), ada.pending()) == ("late", [])
 
 
+def test_a_retry_right_after_giving_a_write_up_does_not_run_it_again(team, ledger):
+    agent = team.boundary()
+
+    async def give_up_and_retry(number):
+        has_begun = asyncio.Event()
+
+        @agent.guard(name=f"send_{number}")
+        async def send():
+            ledger.add("send", number)
+            if not has_begun.is_set():
+                has_begun.set()
+                await asyncio.Event().wait()
+
+        first = asyncio.create_task(send())
+        await has_begun.wait()
+        first.cancel()
+        await asyncio.wait([first])
+        with pytest.raises((Running, OutcomeUnknown)):
+            await send()
+
+    for number in range(20):
+        asyncio.run(give_up_and_retry(number))
+    assert len(ledger.lines()) == 20
+
+
 def test_an_interrupted_write_is_unknown_at_once(team):
     agent = team.boundary()
 

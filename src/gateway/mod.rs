@@ -30,7 +30,7 @@ pub use api::{
     Usage,
 };
 #[doc(hidden)]
-pub use api::{Go, Lent, ResultRules, Shorten};
+pub use api::{Go, RemoteStart, ResultRules, Shorten};
 #[doc(hidden)]
 pub use audit::Evidence;
 pub use audit::{Head, Receipt};
@@ -42,7 +42,7 @@ pub use journal::Journal;
 #[cfg(feature = "postgres")]
 pub use journal::Login;
 #[doc(hidden)]
-pub use {driver::Loan, lifecycle::Contents, lifecycle::ServerTables};
+pub use {driver::RemoteAttempt, lifecycle::Contents, lifecycle::ServerTables};
 
 #[cfg(feature = "proof")]
 pub(crate) use api::digest::canonical;

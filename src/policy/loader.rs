@@ -69,6 +69,14 @@ impl Loader {
         self
     }
 
+    /// Denies this file as if `paths.deny` had it. A hook does that with its token for a server.
+    #[must_use]
+    #[doc(hidden)]
+    pub fn secret_file(mut self, file: impl Into<PathBuf>) -> Self {
+        self.options.secret_files.push(file.into());
+        self
+    }
+
     /// Treats this tool as one that only reads, unless a table says otherwise. The proxy uses this
     /// when the user trusts a server's own description of its tools.
     ///

@@ -74,6 +74,7 @@ impl Policy {
         let of_tools = file.tools.iter().flat_map(|(name, table)| {
             [
                 ("key", span_of(table.key.as_ref())),
+                ("ignore", span_of(table.ignore.as_ref())),
                 ("approver", span_of(table.approver.as_ref())),
                 ("provides", table.provides.as_ref().map(|_| &name.span)),
                 ("on_error", table.on_error.map(|_| &name.span)),

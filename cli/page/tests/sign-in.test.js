@@ -78,6 +78,7 @@ test("roles, tenants and two approvals come from the provider's claims", async (
   const vera = await signIn("vera", refund);
   await vera.sees("you may only view");
   assert.ok(!(await vera.text("body")).includes("4111"));
+  assert.ok(await vera.button("Reject…").isDisabled());
   for (const person of [ada, bob, vera]) assert.ok(await person.button(APPROVE).isDisabled());
 
   await Promise.all([ada, bob].map((person) => person.page.goto(closing)));
@@ -85,7 +86,7 @@ test("roles, tenants and two approvals come from the provider's claims", async (
   await bob.button(APPROVE).click();
   await ada.sees("Nobody has yet");
   await ada.choose(APPROVE);
-  await ada.sees("ada@example.com has approved it");
+  await ada.sees("You have approved this");
   assert.equal((await call("close_account", { id: 7 })).ok.stopped.kind, "pending");
   // Her approval has changed nothing that his open question is about.
   await bob.sees("So far: ada@example.com");

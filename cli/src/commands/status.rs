@@ -11,17 +11,31 @@ use serde_json::{Value, json};
 use crate::frontends::hook::recording;
 use crate::frontends::supervised::report::{report_with_labels, status_json};
 use crate::support::activity::{Activity, Decided, Observed};
+use crate::support::notes::SERVERS_OF_RUNS;
 use crate::support::output::{gist, shortened, terminal_safe, time};
 use crate::support::undo::display::{self, count, deed};
 use crate::support::undo::history::Record;
+use crate::support::undo::state::Change;
 use crate::support::{Failure, GlobalOptions, gateways, observing, tenants};
 
 /// How many lines each list may have, so that all of them fit on one screen.
 const LINES: usize = 8;
 
 pub(crate) fn run(run: Option<&str>, global: &GlobalOptions) -> Result<(), Failure> {
-    let gateway = gateways::for_approver(global)?;
     let policy = global.load_policy(Loader::default()).ok();
+    let latest = if run.is_none() { latest_hook_run(policy.as_ref(), global) } else { None };
+    let gateway = global.remote.refuse("status").and_then(|()| gateways::for_approver(global));
+    let on_server = run
+        .or(latest.as_deref())
+        .and_then(|run| Some((run, SERVERS_OF_RUNS.of(global.tenant_name()).read(run)?)));
+    if let Some((name, server)) = &on_server {
+        report_run_on_server(name, server, global)?;
+        // Somebody who works through a server need not have a journal.
+        if run.is_some() || gateway.is_err() {
+            return Ok(());
+        }
+    }
+    let gateway = gateway?;
     let observes = match &policy {
         Some(policy) => report_mode(policy, global)?,
         None => false,
@@ -29,11 +43,12 @@ pub(crate) fn run(run: Option<&str>, global: &GlobalOptions) -> Result<(), Failu
     let found = match run {
         Some(run) => vec![gateway.status(run).wait()?],
         None => {
-            let latest = latest_hook_run(&gateway, policy.as_ref(), global);
+            let latest = latest.as_ref().filter(|_| on_server.is_none());
+            let latest = latest.and_then(|run| gateway.status(run).wait().ok());
             latest.into_iter().chain(gateway.unfinished().wait()?).collect()
         }
     };
-    if found.is_empty() && !global.json {
+    if found.is_empty() && on_server.is_none() && !global.json {
         writeln!(io::stdout(), "No run is unfinished.")?;
     }
     for status in &found {
@@ -82,17 +97,63 @@ fn report_other_run(
     Ok(write_observed(out, &observed, &global.harness())?)
 }
 
-fn latest_hook_run(
-    gateway: &Gateway,
-    policy: Option<&Policy>,
-    global: &GlobalOptions,
-) -> Option<Status> {
-    let run = match policy {
-        Some(policy) => recording::latest_run(policy, global)?,
+fn latest_hook_run(policy: Option<&Policy>, global: &GlobalOptions) -> Option<String> {
+    match policy {
+        Some(policy) => recording::latest_run(policy, global),
         // A call may have deleted the policy.
-        None => Record::with_run(None, None, global).ok()?.1,
-    };
-    gateway.status(&run).wait().ok()
+        None => Some(Record::with_run(None, None, global).ok()?.1),
+    }
+}
+
+/// Only the changed files of such a run are known on this machine.
+fn report_run_on_server(run: &str, server: &str, global: &GlobalOptions) -> Result<(), Failure> {
+    let (files, out) = (ChangedFiles::of(run, global)?, &mut io::stdout());
+    if global.json {
+        let json =
+            json!({"run": run, "server": server, "files": files.as_ref().map(ChangedFiles::json)});
+        return Ok(writeln!(out, "{}", terminal_safe(&json))?);
+    }
+    let text = format!(
+        "{run}: its calls are on {server}, whose page shows what ran, was refused and waits"
+    );
+    writeln!(out, "{}", visible(&text))?;
+    files.map_or(Ok(()), |files| files.write(out, run, global))
+}
+
+/// What a run has done to the files, according to its undo record.
+struct ChangedFiles {
+    record: Record,
+    changes: Vec<Change>,
+}
+
+impl ChangedFiles {
+    fn of(run: &str, global: &GlobalOptions) -> Result<Option<Self>, Failure> {
+        let Some(record) = Record::find(Some(run), global)? else { return Ok(None) };
+        let changes = display::net(record.calls(run)?.iter().flat_map(|call| &call.changes));
+        Ok(Some(Self { record, changes }))
+    }
+
+    fn json(&self) -> Value {
+        let project = &self.record.store.project;
+        self.changes.iter().map(|it| display::to_json(project, it, deed(it))).collect()
+    }
+
+    fn write(
+        &self,
+        out: &mut impl Write,
+        run: &str,
+        global: &GlobalOptions,
+    ) -> Result<(), Failure> {
+        let harness = global.harness();
+        let heading = match self.record.undone_by(run)? {
+            Some(undo) => format!("Changed (since undone, in whole or in part, by {undo}):"),
+            None => format!(
+                "Changed (`{harness} changes` shows by which call, `{harness} undo` takes it back):"
+            ),
+        };
+        let lines = display::lines(&self.record.store.project, &self.changes, deed, LINES);
+        Ok(write_list(out, &heading, lines)?)
+    }
 }
 
 fn report_hook_run(
@@ -107,22 +168,15 @@ fn report_hook_run(
     let ran: Vec<_> = activity.calls.iter().filter(|call| call.went_ahead()).collect();
     let observed = activity.observed();
     let waiting = waiting_in(gateway, run)?;
-    let record = Record::find(Some(run), global)?;
-    let calls = record.as_ref().map(|record| record.calls(run)).transpose()?.unwrap_or_default();
-    let changes = display::net(calls.iter().flat_map(|call| &call.changes));
+    let files = ChangedFiles::of(run, global)?;
     let out = &mut io::stdout();
 
     if global.json {
-        let files = record.as_ref().map(|Record { store, .. }| {
-            Value::from_iter(
-                changes.iter().map(|it| display::to_json(&store.project, it, deed(it))),
-            )
-        });
         let refusal = |Decided { action, tool, gist, rule, reason, .. }: &&Decided| json!({"action": action, "tool": tool, "call": gist, "rule": rule, "reason": reason});
         let mut fields = status_json(status, Some(labels));
         fields.extend([
             ("ran".into(), json!(ran.len())),
-            ("files".into(), json!(files)),
+            ("files".into(), json!(files.as_ref().map(ChangedFiles::json))),
             ("refused".into(), refused.iter().map(refusal).collect()),
             ("waiting".into(), json!(waiting)),
         ]);
@@ -156,15 +210,7 @@ fn report_hook_run(
         &format!("Latest calls (`{harness} log` has all):"),
         latest.map(|call| brief(&call.title())),
     )?;
-    if let Some(record) = &record {
-        let heading = match record.undone_by(run)? {
-            Some(undo) => format!("Changed (since undone, in whole or in part, by {undo}):"),
-            None => format!(
-                "Changed (`{harness} changes` shows by which call, `{harness} undo` takes it back):"
-            ),
-        };
-        write_list(out, &heading, display::lines(&record.store.project, &changes, deed, LINES))?;
-    }
+    files.map_or(Ok(()), |files| files.write(out, run, global))?;
     write_observed(out, &observed, &harness)?;
     write_list(out, "Refused:", refusal_lines(&refused, &harness))?;
     let heading =

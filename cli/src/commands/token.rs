@@ -44,7 +44,7 @@ pub(crate) enum Command {
         /// How long the old secret still works
         #[arg(long, value_name = "DURATION", default_value = "1h")]
         keep: humantime::Duration,
-        /// Let the new secret end after this long
+        /// Let the new secret end after this long. By default it ends when the token would have
         #[arg(long, value_name = "DURATION")]
         expires: Option<humantime::Duration>,
     },
@@ -113,11 +113,12 @@ fn create(
     global: &GlobalOptions,
 ) -> Result<(), Failure> {
     let (name, (text, hash)) = (identity.name.clone(), new_secret()?);
-    let is_new = gateway.server_tables(true, move |tables| {
+    let taken_by = gateway.server_tables(true, move |tables| {
         // The gateway takes names that differ only in case for one person's.
         let taken = tables.all::<Token>(TABLE)?;
-        if taken.keys().any(|other| other.to_lowercase() == identity.name.to_lowercase()) {
-            return Ok(false);
+        let lowercase = identity.name.to_lowercase();
+        if let Some(other) = taken.into_keys().find(|other| other.to_lowercase() == lowercase) {
+            return Ok(Some(other));
         }
         let secrets =
             vec![Secret { hash: hash.clone(), expires: expires.map(|it| after(tables, it)) }];
@@ -125,11 +126,11 @@ fn create(
         tables.set(TABLE, &identity.name, &token)?;
         tables
             .record("token_created", &Principal::system_user().name, &describe(&token))
-            .map(|()| true)
+            .map(|()| None)
     });
-    match is_new.wait()? {
-        true => print_secret(&name, &text, global),
-        false => Err(Failure::Input(format!(
+    match taken_by.wait()? {
+        None => print_secret(&name, &text, global),
+        Some(name) => Err(Failure::Input(format!(
             "there is a token named {name}; rotate it, revoke it, or choose another name"
         ))),
     }
@@ -144,13 +145,14 @@ fn rotate(
     let (text, hash) = new_secret()?;
     change(gateway, name, "token_rotated", global, move |tables, name, mut token| {
         let until = after(tables, keep);
+        // A token that was made to expire must not become one that lasts for ever.
+        let ends =
+            expires.map(|it| after(tables, it)).or(token.secrets.last().and_then(|it| it.expires));
         token.secrets.retain(|old| old.expires.is_none_or(|end| end > tables.now()));
         for old in &mut token.secrets {
             old.expires = Some(old.expires.map_or(until, |end| end.min(until)));
         }
-        token
-            .secrets
-            .push(Secret { hash: hash.clone(), expires: expires.map(|it| after(tables, it)) });
+        token.secrets.push(Secret { hash: hash.clone(), expires: ends });
         tables.set(TABLE, name, &token)
     })?;
     print_secret(name, &text, global)
@@ -185,13 +187,17 @@ fn list(gateway: &Gateway, global: &GlobalOptions) -> Result<(), Failure> {
     for token in &listed {
         let Identity { name, kind, roles, tenant, may } = &token.identity;
         let expires = token.secrets.last().and_then(|secret| secret.expires);
+        let earlier = token.secrets.iter().rev().skip(1).filter_map(|secret| secret.expires);
+        let old_until = earlier.filter(|end| *end > now).max().map(time);
         let json = json!({
             "name": name, "as": kind, "roles": roles, "tenant": tenant, "may": may,
-            "created": time(token.created), "expires": expires.map(time),
+            "created": time(token.created), "expires": expires.map(time), "old_secret_until": old_until,
         });
         let end = expires
             .map(|end| format!(", {} {}", if end > now { "until" } else { "expired" }, time(end)));
-        global.print(&json, &(describe(token) + &end.unwrap_or_default()))?;
+        let old = old_until.map(|end| format!(", an old secret works until {end}"));
+        let words = [Some(describe(token)), end, old];
+        global.print(&json, &String::from_iter(words.into_iter().flatten()))?;
     }
     if listed.is_empty() && !global.json {
         writeln!(io::stdout(), "There are no tokens.")?;

@@ -31,6 +31,9 @@ pub(crate) const SCHEDULED_PROMPTS: Notes = Notes::new("scheduled", DAY.saturati
 /// The run that made the latest call through a hook, by its project and its journal.
 pub(crate) const LATEST_RUNS: Notes = Notes::new("latest", DAY.saturating_mul(90));
 
+/// The server of each run that a hook keeps on one.
+pub(crate) const SERVERS_OF_RUNS: Notes = Notes::new("servers", DAY.saturating_mul(90));
+
 /// A note for each run whose person has been told that the policy only observes.
 pub(crate) const TOLD_OF_OBSERVING: Notes = Notes::new("observing", DAY);
 

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 use std::{env, fs};
 
+use agent_boundary::policy::Loader;
 use reqwest::blocking::Client;
 use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue};
 use reqwest::redirect::Policy;
@@ -39,14 +40,19 @@ impl RemoteOptions {
         self.token_file.as_ref().filter(|file| !file.is_empty()).map(Into::into)
     }
 
+    /// Has the policy deny the token's file, as if `paths.deny` listed it.
+    pub(crate) fn hiding_token(&self, loader: Loader) -> Loader {
+        self.named_token_file().into_iter().fold(loader, Loader::secret_file)
+    }
+
     /// Fails if a server is named for a command that needs the journal itself. Working on the local one would
     /// mislead: a pause would hold nothing, and a list would look empty.
     pub(crate) fn refuse(&self, command: &str) -> Result<(), Failure> {
         match self.url() {
             None => Ok(()),
             Some(_) => Err(Failure::Input(format!(
-                "`harness {command}` does not work through a server. Use the server's page, or give --journal \
-                 and no --server"
+                "`harness {command}` does not work through a server, and --server or HARNESS_SERVER names \
+                 one. Run it on the server's machine, with --journal or with an empty HARNESS_SERVER"
             ))),
         }
     }
@@ -55,8 +61,10 @@ impl RemoteOptions {
     pub(crate) fn connect(&self, tenant: Option<&str>) -> Result<Option<Remote>, Failure> {
         let Some(url) = self.url() else { return Ok(None) };
         let unusable = |why: String| Failure::about("--server", why);
-        let url = Url::parse(url)
+        let mut url = Url::parse(url)
             .map_err(|_| unusable("write an address such as https://harness.example.com".into()))?;
+        // An address that is copied from the browser ends with a place in the page.
+        url.set_fragment(None);
         check_encrypted(&url).map_err(unusable)?;
         let mut client =
             Client::builder().redirect(Policy::none()).timeout(Duration::from_secs(60));
@@ -158,7 +166,7 @@ impl Remote {
             .header(AUTHORIZATION, &self.authorization)
             .header(CONTENT_TYPE, "application/json");
         let response =
-            request.body(body.to_string()).send().map_err(|error| failed(root_cause(error)))?;
+            request.body(body.to_string()).send().map_err(|error| failed(with_advice(error)))?;
         let status = response.status();
         let text = response.bytes().map_err(|error| failed(root_cause(error)))?;
         serde_json::from_slice(&text)
@@ -178,5 +186,23 @@ impl<T> Reply<T> {
             (_, Some(error)) => Err(Failure::Input(error.message)),
             (None, None) => Err(Failure::Input("the server's reply is empty".into())),
         }
+    }
+}
+
+/// Why a request failed, and what to do if its cause is one of the usual mistakes with TLS.
+fn with_advice(error: reqwest::Error) -> String {
+    const ADVICE: [(&str, &str); 4] = [
+        (
+            "UnknownIssuer",
+            "to trust a certificate or an authority of your own, name its file in SSL_CERT_FILE",
+        ),
+        ("CaUsedAsEndEntity", "make the server's certificate with `basicConstraints=CA:FALSE`"),
+        ("InvalidContentType", "that port does not speak TLS, so try http://"),
+        ("invalid HTTP version", "that port may speak TLS, so try https://"),
+    ];
+    let cause = root_cause(error);
+    match ADVICE.iter().find(|(sign, _)| cause.contains(sign)) {
+        Some((_, advice)) => format!("{cause}; {advice}"),
+        None => cause,
     }
 }

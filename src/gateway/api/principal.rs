@@ -25,6 +25,7 @@ use serde::{Deserialize, Serialize};
 /// assert!(!may_refund("ticket-8", Principal::new("bob")));
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(expecting = "an object with a `name`")]
 #[non_exhaustive]
 pub struct Principal {
     /// The user's name.

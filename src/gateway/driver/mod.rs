@@ -48,6 +48,6 @@ pub use grants::Grant;
 #[cfg(feature = "agent")]
 pub(crate) use lease::Lease;
 pub use provenance::ShownPart;
-pub use remote::Loan;
+pub use remote::RemoteAttempt;
 pub use run::Run;
 pub use ticket::Ticket;

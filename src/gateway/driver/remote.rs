@@ -1,7 +1,7 @@
 //! Runs a call whose tool is on another machine, for a server.
 //!
-//! Nothing of the call stays in the server's memory between its client's requests. [`Run::lend`] claims the
-//! action under a lease. The client then reports to any server on the same journal, through a [`Loan`].
+//! Nothing of the call stays in the server's memory between its client's requests. [`Run::start_remotely`] claims the
+//! action under a lease. The client then reports to any server on the same journal, through a [`RemoteAttempt`].
 
 use std::fmt::Display;
 use std::sync::Arc;
@@ -14,19 +14,19 @@ use super::action::Attempt;
 use super::dispatch::{Dispatch, replay};
 use super::{Gateway, Run, Ticket};
 use crate::gateway::api::{
-    Error, LeaseTerms, Lent, Outcome, Output, Reply, Request, State, Stopped, millis,
+    Error, LeaseTerms, Outcome, Output, RemoteStart, Reply, Request, State, Stopped, millis,
 };
 use crate::gateway::guards::loops::Loops;
 use crate::gateway::journal::{ActionRecord, Durability, RunRecord};
-use crate::gateway::lifecycle::{Clearance, Finishing, Lifecycle, RemoteAttempt, ServerTables};
+use crate::gateway::lifecycle::{AttemptName, Clearance, Finishing, Lifecycle, ServerTables};
 use crate::harness::Call;
 use crate::support::masks::Mask;
 
 /// One attempt of a client, as any server can address it.
 #[derive(Debug)]
-pub struct Loan {
+pub struct RemoteAttempt {
     gateway: Gateway,
-    of: RemoteAttempt,
+    of: AttemptName,
 }
 
 impl Run {
@@ -35,25 +35,30 @@ impl Run {
     ///
     /// If the future is dropped, the claim is given up.
     #[doc(hidden)]
-    pub async fn lend<T: DeserializeOwned>(
+    pub async fn start_remotely<T: DeserializeOwned>(
         &self,
         mut request: Request,
         lease: Duration,
         client: Option<String>,
-    ) -> Result<Lent<T>, Stopped> {
+    ) -> Result<RemoteStart<T>, Stopped> {
         let may_repeat = request.guard_settings.of_type::<Loops>().next().is_some();
         request.lease = Some(LeaseTerms { millis: millis(lease), client, may_repeat });
-        Ticket::unsubmitted(self.clone(), request, 0).lend().await
+        Ticket::unsubmitted(self.clone(), request, 0).start_remotely().await
     }
 }
 
 impl Gateway {
-    /// The attempt that [`Run::lend`] has given to the holder of the token `agent`. Without an `attempt`,
+    /// The attempt that [`Run::start_remotely`] has given to the holder of the token `agent`. Without an `attempt`,
     /// it is the action's latest.
     #[doc(hidden)]
-    pub fn loan(&self, agent: &str, action: &str, attempt: Option<String>) -> Loan {
-        let of = RemoteAttempt { agent: agent.into(), action: action.into(), attempt };
-        Loan { gateway: self.clone(), of }
+    pub fn remote_attempt(
+        &self,
+        agent: &str,
+        action: &str,
+        attempt: Option<String>,
+    ) -> RemoteAttempt {
+        let of = AttemptName { agent: agent.into(), action: action.into(), attempt };
+        RemoteAttempt { gateway: self.clone(), of }
     }
 
     /// Records the end of each lease that was not renewed, and notifies a person of the outcomes that this
@@ -83,7 +88,7 @@ impl Gateway {
     }
 }
 
-impl Loan {
+impl RemoteAttempt {
     /// Asks for the commit token. After [`Held`](crate::gateway::StoppedKind::Held) the client may ask again.
     pub fn commit(&self) -> Reply<Result<(), Stopped>> {
         let of = self.of.clone();
@@ -117,10 +122,13 @@ impl Loan {
         let finishing =
             self.gateway.step(Durability::Unsynced, move |it| it.finishing(&of)).await?;
         Ok(match finishing {
-            Finishing::Succeeded { result, edit } => replay(self.of.action.clone(), result, edit)
-                .map(|output| Ok(Output { replayed: false, ..output })),
+            Finishing::Succeeded { result, edit } => {
+                replay(self.of.action.clone(), Some(result), edit)
+                    .map(|output| Ok(Output { replayed: false, ..output }))
+            }
             Finishing::Ended(stopped) => Err(stopped),
             Finishing::Open { action, run, call, attempt } => {
+                // An attempt that has been replaced is told what became of the action, and not its own result.
                 let committed = action.dispatched.as_ref() == Some(&attempt);
                 let clearance = self.clearance(*action, &run, call.call()?);
                 let gateway = self.gateway.clone().tenant(&run.tenant);

@@ -12,8 +12,8 @@ use super::dispatch::{Dispatch, replay};
 use super::waiting::Wait;
 use super::{Action, Gateway, Run, spans};
 use crate::gateway::api::{
-    Cause, Error, Handover, Lent, Outcome, Reply, Request, State, Stopped, StoppedKind, block_on,
-    digest,
+    Cause, Error, Handover, Outcome, RemoteStart, Reply, Request, State, Stopped, StoppedKind,
+    block_on, digest,
 };
 use crate::gateway::journal::Durability;
 use crate::gateway::lifecycle::{Admitted, Clearance, Evaluation, HostCall, Next, Runner, ToolEnd};
@@ -89,11 +89,17 @@ impl Ticket {
     }
 
     /// Takes the call up to its tool, which a client on another machine will run.
-    pub(super) async fn lend<T: DeserializeOwned>(mut self) -> Result<Lent<T>, Stopped> {
+    pub(super) async fn start_remotely<T: DeserializeOwned>(
+        mut self,
+    ) -> Result<RemoteStart<T>, Stopped> {
         let mut dispatch = Dispatch::new(self.run.clone(), self.gateway.clone())?;
         match self.admit(dispatch.runner(), &mut dispatch.claimed).await? {
-            Admitted::Run(clearance) => Ok(Lent::Go(Box::new(dispatch.hand_to_client(clearance)))),
-            Admitted::Replay { id, result, edit } => replay(id, result, edit).map(Lent::Replayed),
+            Admitted::Run(clearance) => {
+                Ok(RemoteStart::Go(Box::new(dispatch.hand_to_client(clearance))))
+            }
+            Admitted::Replay { id, result, edit } => {
+                replay(id, result, edit).map(RemoteStart::Replayed)
+            }
         }
     }
 

@@ -1,13 +1,13 @@
 //! The attempts of a server's clients. Their tools run on other machines, so a claim lasts as long as its
 //! lease is renewed, and any server on the journal can take the attempt further.
 
-use super::machine::{Details, Lifecycle, stopped};
+use super::machine::{Lifecycle, stopped};
 use crate::gateway::api::{Error, ErrorKind, State, Stopped, StoppedKind};
 use crate::gateway::journal::{ActionRecord, List, Part, RunRecord, StoredCall};
 
 /// How a client names the attempt that it was given.
 #[derive(Clone, Debug)]
-pub(crate) struct RemoteAttempt {
+pub(crate) struct AttemptName {
     /// The name of the client's token.
     pub agent: String,
     pub action: String,
@@ -25,7 +25,7 @@ pub(crate) enum Finishing {
     },
     /// The success was recorded before, and the client has not heard so.
     Succeeded {
-        result: Option<String>,
+        result: String,
         edit: Option<StoredCall>,
     },
     /// The action has ended in another way.
@@ -34,10 +34,7 @@ pub(crate) enum Finishing {
 
 impl Lifecycle<'_> {
     /// Hands out the commit token. A repeated request gets it again, if it names its attempt.
-    pub(crate) fn commit_remote(
-        &mut self,
-        of: &RemoteAttempt,
-    ) -> Result<Result<(), Stopped>, Error> {
+    pub(crate) fn commit_remote(&mut self, of: &AttemptName) -> Result<Result<(), Stopped>, Error> {
         let (action, attempt) = self.remote_attempt(of)?;
         // The token may have gone to a later attempt, which this client would then run beside.
         let is_fenced =
@@ -52,7 +49,7 @@ impl Lifecycle<'_> {
     /// Lets the lease last for `millis` from now. If the attempt has lost its claim, says what became of it.
     pub(crate) fn renew(
         &mut self,
-        of: &RemoteAttempt,
+        of: &AttemptName,
         millis: u64,
     ) -> Result<Result<(), Stopped>, Error> {
         let (mut action, attempt) = self.remote_attempt(of)?;
@@ -66,37 +63,31 @@ impl Lifecycle<'_> {
     }
 
     /// Gives the attempt up. `started` is false if the client knows that its tool has had no effect.
-    pub(crate) fn abandon_remote(
-        &mut self,
-        of: &RemoteAttempt,
-        started: bool,
-    ) -> Result<(), Error> {
+    pub(crate) fn abandon_remote(&mut self, of: &AttemptName, started: bool) -> Result<(), Error> {
         let (action, attempt) = self.remote_attempt(of)?;
         // Only the attempt itself can know that it has not started.
         let started = started || of.attempt.is_none();
         self.abandon(&action.family, &attempt, started, false).map(drop)
     }
 
-    /// Reads what is needed for the end of this attempt. It changes no action.
-    pub(crate) fn finishing(&mut self, of: &RemoteAttempt) -> Result<Finishing, Error> {
+    /// Reads what is needed for the end of this attempt. It writes nothing.
+    pub(crate) fn finishing(&mut self, of: &AttemptName) -> Result<Finishing, Error> {
         let (action, attempt) = self.remote_attempt(of)?;
-        if !action.state.has_ended() {
-            let (run, call) = (Box::new(self.run(&action.run)?), self.effective_call(&action)?);
-            return Ok(Finishing::Open { action: Box::new(action), run, call, attempt });
-        }
-        if action.state != State::Succeeded || action.erased {
-            if action.state != State::Errored {
-                self.receipt(
-                    "late_result",
-                    &action,
-                    Details::why("an attempt ended after its action"),
-                )?;
-            }
+        // If another attempt has ended the action, this one's end is news, and gets a receipt.
+        let is_own_end = action.dispatched.as_ref().is_none_or(|last| *last == attempt);
+        if action.erased || is_own_end && action.state == State::Errored {
             return Ok(Finishing::Ended(stopped(&action)));
         }
-        let edit = action.edited.then(|| self.effective_call(&action)).transpose()?;
-        let result = self.tx.payload(&action.id, Part::Result)?;
-        Ok(Finishing::Succeeded { result, edit })
+        // An action that a person has found committed may still lack its result.
+        if is_own_end
+            && action.state == State::Succeeded
+            && let Some(result) = self.tx.payload(&action.id, Part::Result)?
+        {
+            let edit = action.edited.then(|| self.effective_call(&action)).transpose()?;
+            return Ok(Finishing::Succeeded { result, edit });
+        }
+        let (run, call) = (Box::new(self.run(&action.run)?), self.effective_call(&action)?);
+        Ok(Finishing::Open { action: Box::new(action), run, call, attempt })
     }
 
     /// The ids of any tenant's actions whose lease has ended. Each loses its claim when it is next brought up
@@ -109,14 +100,14 @@ impl Lifecycle<'_> {
     }
 
     /// The action as it is stored, and the id of the attempt that the client means.
-    fn remote_attempt(&mut self, of: &RemoteAttempt) -> Result<(ActionRecord, String), Error> {
-        let is_clients = |action: &ActionRecord| {
+    fn remote_attempt(&mut self, of: &AttemptName) -> Result<(ActionRecord, String), Error> {
+        let belongs_to_client = |action: &ActionRecord| {
             action.agent.as_ref() == Some(&of.agent)
                 && action.claim.as_ref().is_none_or(|claim| claim.lease.is_some())
         };
         let missing =
             || Error::new(ErrorKind::NotFound, format!("there is no action {}", of.action));
-        let action = self.reach(&of.action)?.filter(is_clients).ok_or_else(missing)?;
+        let action = self.reach(&of.action)?.filter(belongs_to_client).ok_or_else(missing)?;
         let latest =
             action.claim.as_ref().map(|claim| &claim.attempt).or(action.dispatched.as_ref());
         let attempt = of.attempt.as_ref().or(latest).cloned().unwrap_or_default();

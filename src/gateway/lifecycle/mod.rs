@@ -68,7 +68,7 @@ pub use evidence::Contents;
 pub(crate) use finish::ToolEnd;
 pub(crate) use grants::describe_grant;
 pub(crate) use holds::blocker_of;
-pub(crate) use leases::{Finishing, RemoteAttempt};
+pub(crate) use leases::{AttemptName, Finishing};
 pub(crate) use machine::{Lifecycle, Refusable};
 pub(crate) use masked::mask_call;
 pub(crate) use receipts::{MASK, redacted};

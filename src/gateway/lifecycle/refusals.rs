@@ -86,7 +86,12 @@ impl Lifecycle<'_> {
             .or(ended_parent)
             .or(forbidden.map(|why| (State::Denied, why)))
             .or(self.rejection(action, &run.family)?.map(|why| (State::Rejected, why)));
-        let Some((state, why)) = refusal else { return Ok(None) };
+        let Some((state, why)) = refusal else {
+            // A person answers for the program that asked. Another one gets the result once that has run.
+            let is_others = action.agent != run.agent && !action.asks.is_empty();
+            let why = "another program has asked for approval of this call, under the same key";
+            return Ok(is_others.then(|| Stopped::new(StoppedKind::Running, &action.id, why)));
+        };
         let kind = stopped(&ActionRecord { state, ..as_this_runs }).kind();
         self.turn_run_away(run, action, kind, why).map(Some)
     }

@@ -125,6 +125,11 @@ impl Evaluation<'_> {
             pattern.and_then(|_| patterns.permit(path, at, access).err()).unwrap_or(refused);
         let verdict =
             match policy.file.paths.deny.iter().find(|entry| Some(&*entry.value) == pattern) {
+                // The loader has added this entry, so the file has no line to point at.
+                Some(entry) if entry.span.is_empty() => {
+                    let reason = format!("{} holds the token for a server", excerpt(path));
+                    Match::new("paths.deny", Decision::Deny, reason)
+                }
                 Some(entry) => Match::new("paths.deny", Decision::Deny, refused.0)
                     .at(policy.source.line(&entry.span))
                     .fix(format!(

@@ -18,7 +18,7 @@ use crate::harness::path_walk::{Location, locate};
 use crate::harness::{Access, Call, Decision, HostAllowlist, InvalidEntry, PathAllowlist};
 use crate::policy::file::provenance::validate_provenance;
 use crate::policy::file::validate::validate_settings;
-use crate::policy::file::{File, Outside, PolicyError, Source, Words, is_glob, suggestion};
+use crate::policy::file::{At, File, Outside, PolicyError, Source, Words, is_glob, suggestion};
 use crate::policy::shell::Commands;
 
 /// A policy file, and everything that was built from it.
@@ -65,6 +65,7 @@ pub(crate) struct LoadOptions {
     pub(crate) project: Option<PathBuf>,
     pub(crate) home: Option<PathBuf>,
     pub(crate) journals: Vec<PathBuf>,
+    pub(crate) secret_files: Vec<PathBuf>,
     pub(crate) schema_check: Option<SchemaCheck>,
     pub(crate) claimed_reads: BTreeSet<String>,
     pub(crate) has_sandbox: Option<Box<dyn FnOnce() -> bool + Send + Sync>>,
@@ -78,7 +79,14 @@ pub(crate) type SchemaCheck = Box<dyn Fn(&Call) -> Option<String> + Send + Sync>
 
 impl Compiled {
     pub(crate) fn new(source: Source, options: LoadOptions) -> Result<Self, PolicyError> {
-        let file: File = source.toml()?;
+        let mut file: File = source.toml()?;
+        for secret in &options.secret_files {
+            let real = std::path::absolute(secret).and_then(|secret| locate(&secret));
+            let real = real.map_err(|error| PolicyError::about(secret, error.to_string()))?.target;
+            file.paths
+                .deny
+                .push(At { value: globset::escape(&real.to_string_lossy()), span: 0..0 });
+        }
         let unusable =
             |error| PolicyError::about(&source.path, format!("its folder cannot be used: {error}"));
         let policy = std::path::absolute(&source.path).map_err(unusable)?;

@@ -5,6 +5,7 @@
 /** @import { ShownCall } from "./shown.js" */
 import { html } from "lit-html";
 import { ask, footButton } from "../confirmation.js";
+import { overview } from "../live.js";
 import { valueOf } from "../parts.js";
 import { askToEdit } from "./edit.js";
 import { answerTo, nameOf } from "./shown.js";
@@ -28,7 +29,7 @@ export function answerButtons(call) {
       ];
   return [
     // Saying no needs no role. Nor does it wait for the card, or the letters of the reason would go astray.
-    footButton("Reject…", "r", call?.isPending ? () => askToReject(call) : false, "no"),
+    footButton("Reject…", "r", call?.isPending && !overview?.is_viewer ? () => askToReject(call) : false, "no"),
     ...middle,
     footButton("Approve…", "a", when(call?.isPending, askToApprove), "yes"),
   ];

@@ -6,6 +6,7 @@ import { guard } from "lit-html/directives/guard.js";
 import { keyed } from "lit-html/directives/keyed.js";
 import { link, timelineOf } from "../address.js";
 import { controls, outcomeOf } from "../confirmation.js";
+import { overview } from "../live.js";
 import { argument, backToList, clock, count, failure, marked, pill, step } from "../parts.js";
 import { redraw } from "../redraw.js";
 import { answerButtons } from "./answers.js";
@@ -65,6 +66,7 @@ function news({ id, card, isPending, isInDoubt, change }) {
   if (!isPending && !isInDoubt) {
     return outcomeOf(id) || html`This call does not wait. ${ending && step(ending)}`;
   }
+  if (isPending && card.approved_by.includes(overview?.person ?? "")) return "You have approved this. It waits for somebody else.";
   if (card.may_not_answer) return `You cannot approve or resolve this: ${card.may_not_answer}.`;
   if (!isPending) return "Find out whether it took effect.";
   if (openEdit()?.preview?.gaps.length) return openEdit()?.preview?.gaps.join(" ");

@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::hosts::Host;
 use super::install::{self, Handler};
+use super::server::Server;
 use super::shell::{RunFolder, host_sandbox};
 use super::switches::{self, Switch};
 use super::trial::HookCommand;
@@ -112,7 +113,10 @@ impl Setup<'_> {
             }
         }
         let journal = command.options.global.journal_name()?;
-        if journal != global.journal_name()? {
+        if let Some(url) = command.options.global.remote.url() {
+            policy.refuse_rules_for_server()?;
+            remarks.push(self.try_server(url, &command, is_trusted)?);
+        } else if journal != global.journal_name()? {
             remarks.push(format!("it writes to another journal, {journal}, which was not checked"));
         }
         if !self.tenant.is_empty() {
@@ -123,6 +127,27 @@ impl Setup<'_> {
         let options =
             GlobalOptions { policy: Some(self.policy.clone().into()), ..command.options.global };
         Ok(Working { file: file.into(), remarks, options })
+    }
+
+    /// Fails if the hook's server would stop every call.
+    ///
+    /// Settings that came with a clone could name any server and any file. So the token is only sent if the
+    /// user has written the settings, or has named the same server.
+    fn try_server(
+        &self,
+        url: &str,
+        command: &HookCommand,
+        is_trusted: bool,
+    ) -> Result<String, Failure> {
+        if !is_trusted && self.global.remote.url() != Some(url) {
+            let url = shlex::try_quote(url).unwrap_or_default();
+            return Ok(format!(
+                "warning: each call also needs its server, which was not checked; if you trust it with the token, run `harness doctor --server {url}`"
+            ));
+        }
+        let server = Server::greet(&command.options.global)?;
+        let name = server.as_ref().map(|server| server.check_for(self.host)).transpose()?;
+        Ok(format!("the server {url} takes its calls, as {}", name.unwrap_or_default()))
     }
 
     /// The events that the policy needs for its labels and sources, and that never reach the hook.

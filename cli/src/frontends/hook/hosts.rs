@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use agent_boundary::harness::Call;
-use agent_boundary::policy::agent_folder;
+use agent_boundary::policy::{Policy, agent_folder};
 use serde_json::{Value, json};
 
 /// The timeout that `--install` writes into a host's settings. It is longer than the hook's default
@@ -168,8 +168,13 @@ impl Host {
         }
     }
 
-    /// A read-only tool of this host. A policy that does not know it lacks the host's preset.
-    pub(super) fn sample_read_tool(self) -> &'static str {
+    /// Whether the policy knows this host's tools, as it does with the host's preset.
+    pub(crate) fn is_described_by(self, policy: &Policy) -> bool {
+        policy.only_reads(self.sample_read_tool())
+    }
+
+    /// A read-only tool of this host.
+    fn sample_read_tool(self) -> &'static str {
         match self {
             Self::Claude => "Read",
             Self::Codex => "view_image",

@@ -13,6 +13,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::hosts::Host;
+use super::server::Server;
 use super::settings::{Json, parse, read_text, read_value};
 use super::shell::host_sandbox;
 use super::{git_ignore, program};
@@ -144,7 +145,7 @@ pub(super) fn unmasked_results(global: &GlobalOptions) -> Option<String> {
 /// the policy's `default`, which in the starter asks about every call.
 pub(super) fn missing_preset(host: Host, global: &GlobalOptions) -> Option<String> {
     let policy = global.load_policy(Loader::default()).ok()?;
-    if policy.only_reads(host.sample_read_tool()) {
+    if host.is_described_by(&policy) {
         return None;
     }
     Some(format!(
@@ -200,7 +201,7 @@ fn hook_command(
             "--server".into(),
             url.into(),
             "--token-file".into(),
-            checked_token_file(global)?,
+            checked_token_file(host, global)?,
         ]);
     }
     words.extend(global.tenant.iter().map(|tenant| format!("--tenant={tenant}").into()));
@@ -213,11 +214,11 @@ fn hook_command(
     command.ok_or_else(|| Failure::Input("a path in the hook's command is not UTF-8".into()))
 }
 
-/// The file with the hook's token, once the server has taken that token as an agent's.
+/// The file with the hook's token, once the server has shown that it can serve the hook.
 ///
 /// A token in the host's environment would reach every command that the model runs, and so would one in
 /// the project.
-fn checked_token_file(global: &GlobalOptions) -> Result<PathBuf, Failure> {
+fn checked_token_file(host: Host, global: &GlobalOptions) -> Result<PathBuf, Failure> {
     let policy = global.load_policy(Loader::default())?;
     policy.refuse_rules_for_server()?;
     let advice =
@@ -230,16 +231,8 @@ fn checked_token_file(global: &GlobalOptions) -> Result<PathBuf, Failure> {
     {
         return Err(Failure::about(&file, format!("the agent could read it here; {advice}")));
     }
-    let hello = global
-        .server()?
-        .map(|server| server.request::<Value>("hello", json!({"version": 1})))
-        .transpose()?;
-    match hello.unwrap_or_default().pointer("/token/as").is_some_and(|kind| kind == "agent") {
-        true => locations::absolute(&file),
-        false => {
-            Err(Failure::about(&file, "a hook needs an agent's token, and this one is a person's"))
-        }
-    }
+    Server::greet(global)?.map(|server| server.check_for(host).map(drop)).transpose()?;
+    locations::absolute(&file)
 }
 
 /// Removes any earlier hook of ours from the settings, and then adds `group` if there is one.

@@ -5,7 +5,7 @@
 //!
 //! - [`hosts`]: what differs between the hosts.
 //! - [`conversation`]: gives a conversation its run, and keeps it in the project in which it started.
-//! - [`run`]: that run, in the journal or on a server.
+//! - [`run`]: that run, in the journal or on a [`server`].
 //! - [`reports`]: the events that decide nothing and must never block. [`prompts`] finds the person's
 //!   words in a prompt, and [`responses`] a tool's output in its response.
 //! - [`asked`]: learns that the person said yes at the host's own prompt.
@@ -32,6 +32,7 @@ pub(crate) mod recording;
 mod reports;
 mod responses;
 mod run;
+mod server;
 pub(crate) mod settings;
 pub(crate) mod shell;
 pub(crate) mod stamp;
@@ -55,6 +56,7 @@ use hosts::{Guest, Host, Report};
 use recording::Handed;
 use reports::{Heading, unreadable};
 use run::{Ask, ConversationRun, Decision, Keeper, Stop};
+use server::Server;
 use shell::{RunFolder, Ticket};
 
 /// The longest that a person waits for the hook to record a prompt or a result.
@@ -195,7 +197,7 @@ impl Hook {
             // Only `harness doctor` reads the stamp, so a failure to write it is no reason to block the call.
             let _ = stamp::write(host, &global.absolute_policy_file().unwrap_or_default());
         }
-        let server = if is_trial { None } else { global.server()? };
+        let server = if is_trial { None } else { Server::greet(&global)? };
         let journal = if is_trial || server.is_some() {
             Journal::memory()
         } else {
@@ -209,6 +211,7 @@ impl Hook {
         let shell = folder.clone().filter(|_| is_usual && host.is_shell_call(&call));
         let policy =
             global.load_policy(loader(shell.clone(), host.run_name(conversation), &global))?;
+        let uses = run::provenance_use(server.as_deref(), &policy);
         let keeper = match server {
             Some(server) => policy.refuse_rules_for_server().map(|()| Keeper::Server(server))?,
             None if is_trial => {
@@ -226,9 +229,8 @@ impl Hook {
             policy: &policy,
             global: &global,
         };
-        // What a server's policy needs is not known here, so it is taken to need everything.
         let (name, is_on_server) = (run.name(), run.is_on_server());
-        if (is_on_server || policy.trusts_users_words()) && !is_trial {
+        if uses.trusts_users_words && !is_trial {
             let unnoted = |error| Failure::about("the note of a scheduled prompt", error);
             prompts::note_if_scheduled(host, &call).map_err(unnoted)?;
         }
@@ -294,7 +296,7 @@ impl Hook {
                 )?;
                 let skips_prompt = policy.allows_sandboxed_lines();
                 let reply = shell::hand_over(&ticket, (shell, &action), ask, skips_prompt)?;
-                shell.note_use_of_results(is_on_server || policy.checks_sources());
+                shell.note_use_of_results(uses.checks_sources);
                 return passed(Some(reply));
             }
             folder.iter().for_each(|folder| shell::scratch::copy_out(folder, &policy, call));
@@ -314,7 +316,9 @@ impl Hook {
 /// Tells the policy what the hook can do for this call. `shell` is given if the call can be rewritten.
 fn loader(shell: Option<RunFolder>, run: String, global: &GlobalOptions) -> Loader {
     let global = global.clone();
-    Loader::default()
+    global
+        .remote
+        .hiding_token(Loader::default())
         .sandboxing_shell(move || shell.is_some_and(|shell| shell.has_sandbox()))
         .unrecorded(move |project, target, how| {
             undo::unrecorded(project, target, how, Some(&run), &global)

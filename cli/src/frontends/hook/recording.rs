@@ -9,7 +9,7 @@ use agent_boundary::policy::Policy;
 use serde_json::Value;
 
 use super::hosts::Report;
-use crate::support::notes::{LATEST_RUNS, short_hash};
+use crate::support::notes::{LATEST_RUNS, SERVERS_OF_RUNS, short_hash};
 use crate::support::undo::{HostCall, Recorder};
 use crate::support::{Failure, GlobalOptions};
 
@@ -74,6 +74,8 @@ pub(super) fn between_calls(
 pub(super) fn note_run(run: &str, policy: &Policy, global: &GlobalOptions) {
     if latest_run(policy, global).is_none_or(|latest| latest != run) {
         let _ = LATEST_RUNS.of(global.tenant_name()).write(&project_key(policy, global), run);
+        let _ =
+            global.remote.url().map(|url| SERVERS_OF_RUNS.of(global.tenant_name()).write(run, url));
     }
 }
 

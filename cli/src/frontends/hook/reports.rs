@@ -16,6 +16,7 @@ use super::hosts::{Guest, Host, Report};
 use super::prompts::{self, PromptFields};
 use super::responses::Response;
 use super::run::{self, ConversationRun, Keeper};
+use super::server::Server;
 use super::shell::{self, RunFolder};
 use super::{asked, conversation, recording, responses};
 use crate::support::provenance_use::ProvenanceUse;
@@ -159,8 +160,8 @@ fn tell_journal(
     policy: &Policy,
     global: &GlobalOptions,
 ) -> Result<(), Failure> {
-    let server = global.server()?;
-    let uses = run::provenance_use(server.as_ref(), policy)?;
+    let server = Server::greet(global)?;
+    let uses = run::provenance_use(server.as_deref(), policy);
     // A proxy's policy may act on the labels even if this one does not, and forks are rare.
     let is_fork = report == Report::Start && heading.has_source("fork");
     if !report.is_for_the_journal(&uses) && !is_fork && accepted.is_none() {

@@ -12,15 +12,15 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::hosts::{self, Host};
+use super::server::{Hello, Server};
 use super::{conversation, responses::Response};
 use crate::support::provenance_use::ProvenanceUse;
-use crate::support::remote::Remote;
 use crate::support::{Failure, GlobalOptions, gateways};
 
 /// What keeps the runs.
 pub(super) enum Keeper {
     Journal(Gateway),
-    Server(Remote),
+    Server(Box<Server>),
 }
 
 /// The run of one conversation. It is opened when it is first used.
@@ -69,18 +69,10 @@ pub(super) fn own_rule<'a>(rule: &'a str, keeper: &Keeper) -> Option<&'a str> {
 }
 
 /// What the policy that keeps the runs does with their history.
-pub(super) fn provenance_use(
-    server: Option<&Remote>,
-    policy: &Policy,
-) -> Result<ProvenanceUse, Failure> {
-    #[derive(Deserialize)]
-    struct Hello {
-        provenance: ProvenanceUse,
-    }
-    let Some(server) = server else { return Ok(ProvenanceUse::of(policy)) };
-    let mut uses = server.request::<Hello>("hello", json!({"version": 1}))?.provenance;
-    uses.labels.extend(policy.labels().into_iter().map(Into::into));
-    Ok(uses)
+pub(super) fn provenance_use(server: Option<&Server>, policy: &Policy) -> ProvenanceUse {
+    let own = ProvenanceUse::of(policy);
+    let Some(Server { hello: Hello { provenance, .. }, .. }) = server else { return own };
+    ProvenanceUse { labels: &own.labels | &provenance.labels, ..*provenance }
 }
 
 impl ConversationRun<'_> {
@@ -102,8 +94,9 @@ impl ConversationRun<'_> {
         let gateway = match &self.keeper {
             Keeper::Journal(gateway) => gateway,
             Keeper::Server(server) => {
-                let reply =
-                    server.send("release", self.about_call(&call, json!({"can_ask": can_ask})))?;
+                let reply = server
+                    .remote
+                    .send("release", self.about_call(server, &call, json!({"can_ask": can_ask})))?;
                 let server_observes = reply.warning.is_some();
                 let decision: Decision = reply.into_result()?;
                 return match decision.stopped.is_none() && decision.action.is_empty() {
@@ -145,7 +138,8 @@ impl ConversationRun<'_> {
             },
             // No receipt has such a number, so the page is empty.
             Keeper::Server(server) => match server
-                .send::<IgnoredAny>("receipts", self.about(json!({"after": 1u64 << 53})))?
+                .remote
+                .send::<IgnoredAny>("receipts", self.about(server, json!({"after": 1u64 << 53})))?
             {
                 reply if reply.error.as_ref().is_some_and(|error| error.kind == "not_found") => {
                     Ok(false)
@@ -162,7 +156,9 @@ impl ConversationRun<'_> {
             Keeper::Journal(gateway) => {
                 Ok(self.open(gateway)?.label(labels.iter().copied()).wait()?)
             }
-            Keeper::Server(server) => tell(server, "report", self.about(json!({"labels": labels}))),
+            Keeper::Server(server) => {
+                tell(server, "report", self.about(server, json!({"labels": labels})))
+            }
         }
     }
 
@@ -171,9 +167,11 @@ impl ConversationRun<'_> {
         match &self.keeper {
             Keeper::Journal(gateway) if is_pasted => Ok(self.open(gateway)?.pasted(text).wait()?),
             Keeper::Journal(gateway) => Ok(self.open(gateway)?.said(text).wait()?),
-            Keeper::Server(server) => {
-                tell(server, "said", self.about(json!({"text": text, "untrusted": is_pasted})))
-            }
+            Keeper::Server(server) => tell(
+                server,
+                "said",
+                self.about(server, json!({"text": text, "untrusted": is_pasted})),
+            ),
         }
     }
 
@@ -197,7 +195,7 @@ impl ConversationRun<'_> {
             }
             Keeper::Server(server) => {
                 let keys = json!({"result": output.as_ref().ok(), "error": output.as_ref().err(), "is_mcp": is_mcp});
-                tell(server, "report", self.about_call(&call, keys))
+                tell(server, "report", self.about_call(server, &call, keys))
             }
         }
     }
@@ -223,32 +221,39 @@ impl ConversationRun<'_> {
         Ok(gateway.open(options, &self.principal).wait()?)
     }
 
+    /// Whom the server takes the calls to be for. Without `--principal` and `--role`, that is the token's holder.
+    fn principal_on<'a>(&'a self, server: &'a Server) -> &'a Principal {
+        if self.principal == Principal::new("agent") {
+            &server.hello.token.principal
+        } else {
+            &self.principal
+        }
+    }
+
     /// A request with these keys, about this run.
-    fn about(&self, mut keys: Value) -> Value {
-        // Without `--principal` and `--role`, the calls are made for the token's holder.
-        let principal = Some(&self.principal).filter(|it| **it != Principal::new("agent"));
-        let scope = conversation::scope(self.host);
+    fn about(&self, server: &Server, mut keys: Value) -> Value {
+        let (scope, principal) = (conversation::scope(self.host), self.principal_on(server));
         let run = json!({"name": self.name(), "scope": scope, "barrier": "per-action", "principal": principal});
         keys.as_object_mut().map(|fields| fields.insert("run".into(), run));
         keys
     }
 
-    /// The same with a call, and with what the project's own policy says about it.
-    fn about_call(&self, call: &Call, mut keys: Value) -> Value {
-        let judged = call.clone().with_fact("principal", json!(self.principal));
-        let verdict = self
-            .policy
-            .verdict_for_server(&judged.with_fact(TENANT_FACT, self.global.tenant_name()));
+    /// The same with a call, and with what the project's own policy says about it. That policy's rules see the
+    /// same principal and tenant as the server's.
+    fn about_call(&self, server: &Server, call: &Call, mut keys: Value) -> Value {
+        let tenant = server.hello.token.tenant.as_deref().unwrap_or(self.global.tenant_name());
+        let judged = call.clone().with_fact("principal", json!(self.principal_on(server)));
+        let verdict = self.policy.verdict_for_server(&judged.with_fact(TENANT_FACT, tenant));
         let call = json!({"name": call.name(), "args": call.args(), "cwd": call.cwd()});
         if let Some(fields) = keys.as_object_mut() {
             fields.extend([("call".into(), call), ("verdict".into(), verdict)]);
         }
-        self.about(keys)
+        self.about(server, keys)
     }
 }
 
-fn tell(server: &Remote, op: &str, request: Value) -> Result<(), Failure> {
-    server.request::<IgnoredAny>(op, request).map(drop)
+fn tell(server: &Server, op: &str, request: Value) -> Result<(), Failure> {
+    server.remote.request::<IgnoredAny>(op, request).map(drop)
 }
 
 /// The kind as the protocol spells it.

@@ -57,7 +57,7 @@ pub(super) struct Loaded {
     pub(super) policy: Policy,
     pub(super) gateway: Gateway,
     /// The gateway for hooks, or the guard that keeps them from using this policy.
-    for_hooks: Result<Gateway, String>,
+    pub for_hooks: Result<Gateway, String>,
     /// The content of the policy's file when it was loaded.
     text: Option<PolicyText>,
     runs: Mutex<HashMap<String, Run>>,

@@ -85,7 +85,7 @@ pub(super) struct Request {
     pub action: Option<String>,
     /// The `attempt` of the `go`. With it, the request can safely be sent again.
     pub attempt: Option<String>,
-    /// A random name for your process. Choose a new one whenever the reply to a `call` was lost.
+    /// A random name for your process. Choose a new one whenever you lose track of a write, or give one up.
     pub client: Option<String>,
     /// False if the tool has certainly had no effect, so that the call may run again.
     pub started: Option<bool>,

@@ -49,15 +49,14 @@ async fn state(Extension(visitor): Extension<Visitor>) -> Reply {
     let page = &visitor.page;
     let gateway = page.reader();
     let waiting = gateway.map_inbox(|entry| card::heading(&entry)).await?;
-    let mut reply = common_fields(&visitor, &gateway).await?;
+    let reply = common_fields(&visitor, &gateway).await?;
     let tally = page.tally.lock().await;
     let lists = json!({
         "runs": tally.runs("", tally::USUAL_RUNS).1,
         "rules": tally.denials.by_rule(), "observed": tally.observed.by_rule(),
     });
     let tally = joined(tally.status(page.global.tenant.clone()), lists);
-    reply = joined(reply, json!({"waiting": waiting, "tally": tally}));
-    Ok(Json(reply))
+    Ok(for_visitor(joined(reply, json!({"waiting": waiting, "tally": tally})), &visitor))
 }
 
 /// What every view shows, and how the inbox has changed since the version `after`.
@@ -67,13 +66,16 @@ async fn overview(Extension(visitor): Extension<Visitor>, Query(lookup): Query<L
     let reply = common_fields(&visitor, &gateway).await?;
     let status = page.tally.lock().await.status(page.global.tenant.clone());
     let inbox = page.inbox.lock().await.changes(&gateway, lookup.after).await?;
-    Ok(Json(joined(
-        joined(reply, status),
-        json!({
-            "inbox": inbox, "missing": page.missing_journal(), "tenant": page.global.tenant_name(),
-            "is_on_server": page.is_on_server, "is_viewer": visitor.is_viewer,
-        }),
-    )))
+    Ok(for_visitor(
+        joined(
+            joined(reply, status),
+            json!({
+                "inbox": inbox, "missing": page.missing_journal(), "tenant": page.global.tenant_name(),
+                "is_on_server": page.is_on_server, "is_viewer": visitor.is_viewer,
+            }),
+        ),
+        &visitor,
+    ))
 }
 
 /// Reads the new receipts, and returns the fields that [`state`] and [`overview`] share.
@@ -105,7 +107,7 @@ async fn whole_card(Extension(visitor): Extension<Visitor>, Query(lookup): Query
     let gateway = visitor.page.reader();
     let entry = gateway.find(&lookup.id).await?;
     let write = visitor.page.file_write(entry.call());
-    if lookup.unless == Some(card::revision(&entry, write.as_ref())) {
+    if !visitor.is_viewer && lookup.unless == Some(card::revision(&entry, write.as_ref())) {
         return Ok(Json(Value::Null));
     }
     let receipts = match entry.state() {
@@ -113,7 +115,8 @@ async fn whole_card(Extension(visitor): Extension<Visitor>, Query(lookup): Query
         _ => gateway.evidence(&entry).await?.receipts,
     };
     let card = card::whole(&entry, write.as_ref(), &visitor.person, &receipts);
-    Ok(Json(if visitor.is_viewer { joined(card, card::changes_for_viewer(&entry)) } else { card }))
+    let changes = visitor.is_viewer.then(|| card::changes_for_viewer(&entry));
+    Ok(for_visitor(joined(card, changes.unwrap_or_default()), &visitor))
 }
 
 async fn runs(
@@ -164,6 +167,13 @@ async fn check_edit(
 ) -> Reply {
     let entry = page.reader().find(&edit.id).await?;
     Ok(Json(edit::check(&page, &entry, &edit.args).await?.preview(&page)))
+}
+
+fn for_visitor(mut reply: Value, visitor: &Visitor) -> Json<Value> {
+    if visitor.is_viewer {
+        card::remove_hashes(&mut reply);
+    }
+    Json(reply)
 }
 
 /// One object with the fields of both.

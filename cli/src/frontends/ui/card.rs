@@ -92,7 +92,9 @@ pub(super) fn changes_for_viewer(entry: &Entry) -> Value {
     if *redacted == *entry.call().args() {
         return json!({"may_not_answer": why_not});
     }
-    let asks = Value::from_iter(entry.asks().iter().map(|ask| json!([visible(ask.rule()), ""])));
+    let hidden = "Its reason is hidden from a viewer, since it may quote a secret.";
+    let asks =
+        Value::from_iter(entry.asks().iter().map(|ask| json!([visible(ask.rule()), hidden])));
     json!({
         "may_not_answer": why_not, "arguments": arguments(&redacted), "editable": "", "asks": asks, "reason": "",
         "origins": [], "links": [], "grantable": null,
@@ -129,4 +131,20 @@ pub(super) fn receipt(receipt: &Receipt) -> Value {
         "observed": receipt.observed, "policy": visible(&receipt.policy),
         "child": (receipt.event == "child").then_some(&receipt.reason),
     })
+}
+
+/// Takes the hashes of calls out of a reply to a viewer, who could try guesses of a short secret against them.
+pub(super) fn remove_hashes(reply: &mut Value) {
+    match reply {
+        Value::Array(items) => items.iter_mut().for_each(remove_hashes),
+        Value::Object(fields) => {
+            for (key, field) in fields {
+                match key.as_str() {
+                    "digest" | "revision" => *field = "".into(),
+                    _ => remove_hashes(field),
+                }
+            }
+        }
+        _ => {}
+    }
 }

@@ -119,6 +119,7 @@ impl<'a> EntryView<'a> {
                     .into()
             }
             (_, Some(so_far)) => format!(". {so_far}"),
+            (State::Succeeded, _) if verb == "Approved" => ". It has already run.".into(),
             _ => String::new(),
         };
         let Self { id, tool, .. } = self;
@@ -169,7 +170,11 @@ pub(crate) fn describe(
     }
     let role = match &entry.approver {
         Some(role) if entry.is_from_server() => {
-            writeln!(out, "  Only somebody with the role `{}` can answer it.", visible(role))?;
+            writeln!(
+                out,
+                "  Only somebody with the role `{}` can approve or resolve it.",
+                visible(role)
+            )?;
             String::new()
         }
         Some(role) => format!(" {}", role_option(role)),

@@ -315,7 +315,7 @@ fn a_token_is_stored_as_a_hash_and_can_be_rotated_or_expire() {
     assert_eq!(server.ask(&third, "refund", json!({})), action);
 
     let brief = team.token("brief --as agent --expires 1ms");
-    assert!(!works(&brief));
+    assert!(!works(&brief) && !works(team.owner("token rotate brief").out.trim()));
     assert_eq!(team.owner("token create BOT --as approver").code, 2);
     let listed = team.owner("token list").out;
     assert!(listed.starts_with("bot as agent\nbrief as agent, expired "), "{listed}");
@@ -323,7 +323,9 @@ fn a_token_is_stored_as_a_hash_and_can_be_rotated_or_expire() {
         let stored =
             String::from_utf8_lossy(&std::fs::read(team.project.at(file)).unwrap()).into_owned();
         assert!(
-            [&first, &second, &third].iter().all(|token| !stored.contains(&token[8..])),
+            [&first, &second, &third]
+                .iter()
+                .all(|token| !stored.contains(token.strip_prefix("harness_").unwrap())),
             "{file}"
         );
     }
@@ -369,7 +371,10 @@ fn the_page_shows_no_secret_to_a_viewer_and_no_file_of_the_server_to_anybody() {
 
     let refund = server.ask(&agent, "refund", json!({"card": "4111-secret"}));
     assert!(page("card", &refund, &ada).contains("4111-secret"));
+    let entry = server.ok(&ada, "find", json!({"action": refund}));
     for route in ["card", "record", "state", "overview"] {
+        let hashes = [&entry["digest"], &entry["revision"]].map(Value::to_string);
+        assert!(hashes.iter().all(|hash| !page(route, &refund, &eve).contains(hash)), "{route}");
         assert!(!page(route, &refund, &eve).contains("4111-secret"), "{route}");
     }
     team.project.write("project/notes.txt", "the server's own words\n");
@@ -381,4 +386,27 @@ fn the_page_shows_no_secret_to_a_viewer_and_no_file_of_the_server_to_anybody() {
     let write = server.ok(&agent, "call", write)["stopped"]["action"].clone();
     let card = page("card", &write, &ada);
     assert!(card.contains("notes.txt") && !card.contains("own words"), "{card}");
+}
+
+#[test]
+fn a_business_key_gives_another_agent_the_result_and_never_the_approval() {
+    let team =
+        Team::with_policy("version = 1\ntools.refund = { decision = 'ask', key = 'order' }", "");
+    let server = team.start();
+    let [production, staging, ada] =
+        ["production --as agent", "staging --as agent", "ada --as approver"]
+            .map(|it| team.token(it));
+    let by_staging = || {
+        server.ok(
+            &staging,
+            "call",
+            json!({"run": {"name": "s"}, "call": {"name": "refund", "args": {"order": 7}}}),
+        )
+    };
+    let action = server.ask(&production, "refund", json!({"order": 7}));
+    server.ok(&ada, "approve", json!({"action": action}));
+    assert_eq!(by_staging()["stopped"]["kind"], "running");
+    let go = server.call(&production, "refund", json!({"order": 7}));
+    server.ok(&production, "finish", of(&go, json!({"result": "refunded"})));
+    assert_eq!(by_staging()["replayed"], true);
 }

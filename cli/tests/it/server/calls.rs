@@ -288,3 +288,28 @@ fn on_sigterm_the_requests_under_way_get_their_replies() {
     assert!(server.wait().success());
     assert_eq!(team.events_of(&go["action"]), "requested committing succeeded");
 }
+
+#[test]
+fn a_result_that_comes_after_a_persons_finding_is_not_lost() {
+    let team = Team::new("");
+    let server = team.start();
+    let (agent, ada) = (team.token("bot --as agent"), team.token("ada --as approver"));
+    let [right, wrong] = [1, 2].map(|order| server.call(&agent, "pay", json!({"order": order})));
+    for (go, finding) in [(&right, "committed"), (&wrong, "absent")] {
+        server.ok(&agent, "abandon", of(go, json!({})));
+        server.ok(&ada, "resolve", json!({"action": go["action"], "finding": finding}));
+    }
+    assert_eq!(
+        server.ok(&agent, "finish", of(&right, json!({"result": "late"})))["result"],
+        "late"
+    );
+    assert_eq!(server.call(&agent, "pay", json!({"order": 1}))["result"], "late");
+
+    let second = server.call(&agent, "pay", json!({"order": 2}));
+    server.ok(&agent, "finish", of(&second, json!({"result": "second"})));
+    assert_eq!(
+        server.ok(&agent, "finish", of(&wrong, json!({"result": "first"})))["stopped"]["kind"],
+        "no_result"
+    );
+    assert!(team.events_of(&wrong["action"]).ends_with("succeeded late_result"));
+}

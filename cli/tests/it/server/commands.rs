@@ -29,9 +29,16 @@ fn a_person_lists_answers_and_reads_through_the_server() {
 
     assert_eq!(run(&["approve", wire, "--principal", "boss"]).code, 2);
     assert!(
-        run(&["approve", &wire[..6], "--args", r#"{"memo": "b"}"#, "--reason", "checked"])
-            .out
-            .starts_with("Approved")
+        run(&[
+            "approve",
+            wire.get(..6).unwrap(),
+            "--args",
+            r#"{"memo": "b"}"#,
+            "--reason",
+            "checked"
+        ])
+        .out
+        .starts_with("Approved")
     );
     assert!(run(&["reject", refund]).out.starts_with("Rejected"));
     assert_eq!(run(&["approve", refund]).code, 1);

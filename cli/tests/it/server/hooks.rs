@@ -14,7 +14,7 @@ rules = [{ name = "deploys", tools = ["Bash"], when = "args.command.contains('de
 
 const ON_LAPTOP: &str = r#"version = 1
 presets = ["claude"]
-paths = { write = ["."], deny = [".env"], untrusted = ["vendor"] }
+paths = { read = ["~"], write = ["."], deny = [".env"], untrusted = ["vendor"] }
 hosts.allow = ["*"]
 commands = { allow = ["ls", "echo", "curl"], ask = ["git push"], deny = ["rm"] }
 tools.Bash.mask = "emails"
@@ -225,13 +225,55 @@ fn the_hook_blocks_while_its_server_is_gone_and_is_installed_only_with_an_agents
         std::fs::read_to_string(project.at("project/.claude/settings.local.json")).unwrap();
     assert!(!settings.contains(&token));
     let command = serde_json::from_str::<Value>(&settings).unwrap()["hooks"]["PreToolUse"][0]["hooks"][0]["command"].clone();
-    let as_host = || {
+    let as_host = |line| {
         let shell =
             project.command_of("/bin/sh", &["-c", command.as_str().unwrap()]).spawn().unwrap();
-        feed(shell, project.hook_input("claude", "ls").as_bytes())
+        feed(shell, project.hook_input("claude", line).as_bytes())
     };
-    assert!(as_host().is_silent_pass());
+    assert!(as_host("ls").is_silent_pass());
     assert!(team.owner("log").out.contains("released"));
+    assert!(as_host("ls ~/other").is_silent_pass());
+    assert!(as_host("cat ~/token").block("claude").contains("local:paths.deny"));
+
+    let status = project.run(&["status"], "").out;
+    assert!(
+        status.contains(&format!("its calls are on {url}")) && !status.contains("0 calls"),
+        "{status}"
+    );
+    let doctor = || project.run(&["doctor", "--server", &url], "");
+    assert!(doctor().out.contains("takes its calls, as laptop") && doctor().code == 0);
+    for (policy, problem) in
+        [("version = 1", "add \"claude\" to its `presets`"), ("version = [", "harness.toml")]
+    {
+        team.project.write("project/harness.toml", policy);
+        assert!(doctor().out.contains(problem) && doctor().code == 1, "{}", doctor().out);
+        assert!(install("home/token", &token).err.contains(problem));
+    }
     drop(server);
-    assert!(as_host().block("claude").contains("the server at"));
+    assert!(as_host("ls").block("claude").contains("the server at"));
+    assert!(doctor().out.contains("PROBLEM: the server at"));
+    // Settings that came with a clone must not make `doctor` send a file anywhere.
+    assert!(project.run(&["doctor"], "").out.contains("which was not checked"));
+}
+
+#[test]
+fn the_projects_rules_see_the_tenant_and_the_roles_of_the_token() {
+    let team = Team::with_policy(ON_SERVER, "");
+    let server = team.start();
+    let laptop = Laptop {
+        token: team.token("intern --as agent --tenant acme --role intern"),
+        ..Laptop::new(&team, &server)
+    };
+    let with = |more: &str| {
+        laptop.project.write("project/harness.toml", format!("{ON_LAPTOP}{more}"));
+        laptop.shell("ls")
+    };
+    for condition in ["run.tenant == 'acme'", "'intern' in principal.roles"] {
+        with(&format!(
+            "[[rules]]\nname = 'own'\ntools = ['Bash']\nwhen = \"{condition}\"\ndecision = 'deny'"
+        ))
+        .block("claude");
+    }
+    assert!(with("[tools.Read]\nrole = 'intern'").is_silent_pass());
+    assert!(laptop.tool("Read", json!({"file_path": "src/lib.rs"})).is_silent_pass());
 }

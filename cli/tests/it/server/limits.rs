@@ -68,20 +68,38 @@ fn one_token_over_its_rate_holds_up_no_other_and_can_still_report_its_result() {
 }
 
 #[test]
-fn a_token_has_only_so_many_requests_at_once() {
+fn a_token_has_only_so_many_requests_at_once_and_calls_that_wait_count_apart() {
     let team = Team::new("limits.requests_at_once = 1");
     let server = team.start();
     let (agent, ada) = (team.token("bot --as agent"), team.token("ada --as approver"));
-    let mut waiting = call("refund", json!({}));
-    waiting["wait_ms"] = 45_000.into();
+    let wait_for = |order: usize| {
+        let mut waiting = call("refund", json!({"order": order}));
+        waiting["wait_ms"] = 45_000.into();
+        server.ok(&agent, "call", waiting)["stopped"]["kind"].clone()
+    };
     std::thread::scope(|scope| {
-        let reply = scope.spawn(|| server.ok(&agent, "call", waiting));
-        let entry = eventually(|| server.ok(&ada, "pending", json!({})).get(0).cloned());
+        let waiters = [1, 2, 3, 4].map(|order| {
+            let waiter = scope.spawn(move || wait_for(order));
+            eventually(|| server.ok(&ada, "pending", json!({})).get(order - 1).cloned());
+            waiter
+        });
+        assert_eq!(wait_for(5), "pending");
+        assert!(server.call(&agent, "look", json!({}))["attempt"].is_string());
+
+        let mut unfinished = connect(&server);
+        let head =
+            format!("POST /v1/hello HTTP/1.1\r\nhost: a\r\nauthorization: Bearer {agent}\r\n");
+        assert_eq!(
+            status_line(
+                &mut unfinished,
+                &(head + "expect: 100-continue\r\ncontent-length: 9\r\n\r\n")
+            ),
+            "HTTP/1.1 100"
+        );
         assert_eq!(server.post(&agent, "call", call("look", json!({}))).0, 429);
-        server.ok(&ada, "reject", json!({"action": entry["id"]}));
-        assert_eq!(reply.join().unwrap()["stopped"]["kind"], "rejected");
+        server.ok(&agent, "cancel", json!({"run": {"name": "r"}}));
+        assert_eq!(waiters.map(|waiter| waiter.join().unwrap()), ["cancelled"; 4]);
     });
-    server.call(&agent, "look", json!({}));
 }
 
 #[test]

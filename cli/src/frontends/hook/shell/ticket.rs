@@ -43,6 +43,9 @@ pub(crate) struct Ticket {
     /// The hook's tenant. A variable or an option in the host's shell must not change it.
     #[serde(default)]
     pub(super) tenant: String,
+    /// The file with the hook's token for a server, which the line must not read.
+    #[serde(default)]
+    pub(super) token_file: Option<OsString>,
 }
 
 impl Ticket {
@@ -67,6 +70,12 @@ impl Ticket {
             journal: journal.into(),
             folder: locations::current_folder()?.into(),
             tenant: global.tenant_name().into(),
+            token_file: global
+                .remote
+                .named_token_file()
+                .map(|file| locations::absolute(&file))
+                .transpose()?
+                .map(Into::into),
         })
     }
 

@@ -25,6 +25,7 @@ use crate::frontends::hook::conversation;
 use crate::frontends::hook::hosts::Host;
 use crate::support::refusal_log::RefusalLog;
 use crate::support::relay::Relay;
+use crate::support::remote::RemoteOptions;
 use crate::support::undo::Recorder;
 use crate::support::{
     Failure, GlobalOptions, gateways, locations, sandbox_stops, unpublished_ports,
@@ -79,10 +80,13 @@ impl Worker<'_> {
             journal,
             tenant: Some(ticket.tenant.clone()),
             json: false,
-            remote: Default::default(),
+            remote: RemoteOptions { server_url: None, token_file: ticket.token_file.clone() },
         };
         let journal = global.start_opening_journal()?;
-        let policy = global.load_policy_in(ticket.folder.as_ref(), Loader::default())?;
+        let policy = global.load_policy_in(
+            ticket.folder.as_ref(),
+            global.remote.hiding_token(Loader::default()),
+        )?;
         let gateway = gateways::for_front_end(&policy, Sees::Calls, journal.clone(), &global)?;
         let call = Call::new(&ticket.tool, ticket.args.clone());
         let masks = gateway.masks_of(&call);

@@ -15,7 +15,7 @@ pub(super) fn check_kind(caller: &Identity, row: &OpRow) -> Result<(), Fault> {
         let who = Vec::from_iter(row.who.iter().map(|kind| kind.name())).join(" or an ");
         let (name, kind) = (&caller.name, caller.kind.name());
         return Err(Fault::forbidden(format!(
-            "`{}` takes the token of an {who}, and {name} has one as {kind}",
+            "that takes the token of an {who} (op `{}`), and {name} has one as {kind}",
             row.name
         )));
     }

@@ -3,7 +3,7 @@
 
 use std::time::{Duration, Instant};
 
-use agent_boundary::gateway::{self, Lent, Loan, StoppedKind};
+use agent_boundary::gateway::{self, RemoteAttempt, RemoteStart, StoppedKind};
 use axum::http::HeaderMap;
 use serde_json::{Value, json};
 use tokio::time::sleep;
@@ -34,7 +34,7 @@ pub(super) async fn call(
     let since = Instant::now();
     // If the policy is edited while the call waits, or the server stops, the call is sent again. It then joins
     // the action that it already has.
-    let lent = loop {
+    let start = loop {
         let (loaded, run) = server.engine.open_for_call(&spec, &tool).await?;
         let left = if server.is_stopping() {
             Duration::ZERO
@@ -42,13 +42,13 @@ pub(super) async fn call(
             wait.saturating_sub(since.elapsed())
         };
         let run = run.waiting(left);
-        let lent = tokio::select! {
+        let start = tokio::select! {
             biased;
             () = server.engine.outdated(&loaded, || !left.is_zero()) => continue,
             () = server.stopping(), if !left.is_zero() => continue,
-            lent = run.lend(call.clone(), server.config.limits.lease.0, request.client.clone()) => lent,
+            start = run.start_remotely(call.clone(), server.config.limits.lease.0, request.client.clone()) => start,
         };
-        match lent {
+        match start {
             Err(stopped)
                 if stopped.kind() == StoppedKind::Running
                     && stopped.action().is_none()
@@ -56,25 +56,25 @@ pub(super) async fn call(
             {
                 sleep(PAUSE_FOR_OTHER_CLIENT).await;
             }
-            lent => break lent,
+            start => break start,
         }
     };
     // The token may have been revoked while the call waited.
     if !wait.is_zero()
         && let Err(fault) = server.tokens.authenticate(headers, &server.gateway()).await
     {
-        if let (Ok(Lent::Go(go)), Some(agent)) = (&lent, &spec.agent) {
+        if let (Ok(RemoteStart::Go(go)), Some(agent)) = (&start, &spec.agent) {
             server
                 .gateway()
-                .loan(agent, &go.action, Some(go.attempt.clone()))
+                .remote_attempt(agent, &go.action, Some(go.attempt.clone()))
                 .abandon(false)
                 .await?;
         }
         return Err(fault);
     }
-    Ok(match lent {
-        Ok(Lent::Go(go)) => Called::Go(go),
-        Ok(Lent::Replayed(output)) => Called::Ended(Ending::done(output)),
+    Ok(match start {
+        Ok(RemoteStart::Go(go)) => Called::Go(go),
+        Ok(RemoteStart::Replayed(output)) => Called::Ended(Ending::done(output)),
         Err(stopped) => Called::Ended(Ending::stopped(&stopped, None)),
     })
 }
@@ -95,7 +95,7 @@ pub(super) fn go_reply<'a>(server: &Server, go: &'a gateway::Go) -> Go<'a> {
 }
 
 pub(super) async fn commit(server: &Server, request: &Request) -> Result<Value, Fault> {
-    Ok(match loan(server, request)?.commit().await? {
+    Ok(match remote_attempt(server, request)?.commit().await? {
         Ok(()) => json!({}),
         Err(stopped) => json!(Ending::stopped(&stopped, None)),
     })
@@ -103,7 +103,7 @@ pub(super) async fn commit(server: &Server, request: &Request) -> Result<Value, 
 
 pub(super) async fn renew(server: &Server, request: &Request) -> Result<Value, Fault> {
     let lease = server.config.limits.lease.0;
-    Ok(match loan(server, request)?.renew(lease).await? {
+    Ok(match remote_attempt(server, request)?.renew(lease).await? {
         Ok(()) => json!({"lease_ms": lease.as_millis()}),
         Err(stopped) => json!(Ending::stopped(&stopped, None)),
     })
@@ -112,7 +112,7 @@ pub(super) async fn renew(server: &Server, request: &Request) -> Result<Value, F
 pub(super) async fn finish(server: &Server, request: Request) -> Result<Ending, Fault> {
     // The call may have gone to a server that has seen an edit of the policy, such as a new label.
     let _ = server.engine.current();
-    Ok(match loan(server, &request)?.finish(request.tool_end()).await? {
+    Ok(match remote_attempt(server, &request)?.finish(request.tool_end()).await? {
         Ok(Ok(output)) => Ending::done(output),
         Ok(Err(failure)) => Ending::errored(failure),
         Err(stopped) => Ending::stopped(&stopped, None),
@@ -120,14 +120,14 @@ pub(super) async fn finish(server: &Server, request: Request) -> Result<Ending, 
 }
 
 pub(super) async fn abandon(server: &Server, request: &Request) -> Result<Value, Fault> {
-    loan(server, request)?.abandon(request.started.unwrap_or(true)).await?;
+    remote_attempt(server, request)?.abandon(request.started.unwrap_or(true)).await?;
     Ok(json!({}))
 }
 
-fn loan(server: &Server, request: &Request) -> Result<Loan, Fault> {
+fn remote_attempt(server: &Server, request: &Request) -> Result<RemoteAttempt, Fault> {
     let (agent, action) =
         (needed("agent", request.agent.as_ref())?, needed("action", request.action.as_ref())?);
     let gateway =
         request.tenant.as_deref().into_iter().fold(server.gateway(), gateway::Gateway::tenant);
-    Ok(gateway.loan(agent, action, request.attempt.clone()))
+    Ok(gateway.remote_attempt(agent, action, request.attempt.clone()))
 }

@@ -50,7 +50,7 @@ pub(super) struct SignIn {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Webhook {
-    /// The journal keeps the webhook's place and its queue under this name.
+    /// The journal keeps the webhook's cursor and its queue under this name.
     pub name: String,
     pub url: Address,
     #[serde(default)]

@@ -18,16 +18,18 @@ use crate::support::tokens::Identity;
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// A call that has had its `go` needs up to this many requests in a second: `commit`, `renew`, `finish`, and
-/// one of them again.
-const FOLLOW_UPS_PER_CALL: NonZeroU32 = NonZeroU32::MIN.saturating_add(3);
+/// The other lanes take this many times as much as the usual one. One call may need `commit`, `renew`,
+/// `finish`, and one of them again.
+const FACTOR_OF_OTHER_LANES: NonZeroU32 = NonZeroU32::MIN.saturating_add(3);
 
-/// A token's requests about calls that are running count apart from its others. Otherwise a flood of new
-/// calls could keep it from reporting an effect that has happened.
+/// A token's requests count in three lanes, so that one kind cannot keep out another.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Lane {
     Usual,
+    /// The requests that report an effect or stop one. A flood of new calls must not hold those up.
     FollowUps,
+    /// The calls that may wait for a person. However many do, other work must go on.
+    Waiting,
 }
 
 /// What each caller has left. Only somebody with a credential gets an entry.
@@ -57,7 +59,7 @@ impl Allowances {
         caller: &Identity,
         lane: Lane,
     ) -> Result<OwnedSemaphorePermit, Fault> {
-        let factor = if lane == Lane::FollowUps { FOLLOW_UPS_PER_CALL } else { NonZeroU32::MIN };
+        let factor = if lane == Lane::Usual { NonZeroU32::MIN } else { FACTOR_OF_OTHER_LANES };
         let (per_second, at_once) =
             (self.per_second.saturating_mul(factor), self.at_once.saturating_mul(factor));
         let mut by_caller = lock(&self.by_caller);

@@ -81,6 +81,7 @@ pub(crate) fn run(
             tokio::spawn(listener::serve(socket, tls, routes::all(&server), server.clone()));
         let sending = tokio::spawn(webhooks::send_all(server.clone()));
         tokio::spawn(sweep(server.clone()));
+        tokio::spawn(oidc::check_provider(server.clone()));
         tokio::select! {
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
@@ -92,7 +93,7 @@ pub(crate) fn run(
     })
 }
 
-/// Prints where the server is, and what to do next if nobody could use it yet.
+/// Prints where the server is and what it works with, and what to do next if nobody could use it yet.
 async fn greet(
     server: &Server,
     bound: std::net::SocketAddr,
@@ -103,6 +104,15 @@ async fn greet(
         &json!({"url": url, "address": bound}),
         &format!("Listening on {bound}, as {url}"),
     )?;
+    let Config { sign_in, webhooks, .. } = &server.config;
+    let webhooks = Vec::from_iter(webhooks.iter().map(|webhook| &*webhook.name)).join(", ");
+    server::log(format_args!(
+        "policy {}; journal {}; sign-in {}; webhooks {}",
+        server.engine.global().policy_file()?.display(),
+        global.journal_name()?,
+        sign_in.as_ref().map_or("by token only", |settings| settings.issuer.0.as_str()),
+        if webhooks.is_empty() { "none" } else { &webhooks },
+    ));
     if !tokens::all(&server.gateway()).await?.0.is_empty() {
         return Ok(());
     }

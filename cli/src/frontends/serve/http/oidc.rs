@@ -1,9 +1,10 @@
 //! Signs a person in through an OpenID Connect provider: the authorization code flow, with PKCE.
 //!
-//! The provider's description and keys are fetched for each sign-in. That is rare, and a change of its keys
+//! The provider's settings and keys are fetched for each sign-in. That is rare, and a change of its keys
 //! then needs no care.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use jsonwebtoken::jwk::Jwk;
@@ -17,7 +18,7 @@ use sha2::{Digest, Sha256};
 use url::{Url, form_urlencoded};
 
 use super::config::SignIn;
-use super::server::Server;
+use super::server::{Server, log};
 use crate::support::http::{check_encrypted, root_cause};
 use crate::support::tokens::{Identity, Kind};
 
@@ -112,13 +113,20 @@ pub(super) async fn complete(
     identity(settings, &claims)
 }
 
+/// Logs at the start if nobody could sign in. The server still starts, because its provider may only be down.
+pub(super) async fn check_provider(server: Arc<Server>) {
+    if let Some(settings) = &server.config.sign_in
+        && let Err(why) = discover(&server, settings).await
+    {
+        log(format_args!("nobody can sign in: {why}"));
+    }
+}
+
 async fn discover(server: &Server, settings: &SignIn) -> Result<Provider, String> {
     let issuer = settings.issuer.0.as_str().trim_end_matches('/');
-    let provider: Provider = fetch(
-        "description",
-        server.client.get(format!("{issuer}/.well-known/openid-configuration")),
-    )
-    .await?;
+    let address = format!("{issuer}/.well-known/openid-configuration");
+    let found = fetch(&format!("settings at {address}"), server.client.get(&address)).await;
+    let provider: Provider = found.map_err(|why| format!("{why}; check `sign_in.issuer`"))?;
     if provider.issuer.trim_end_matches('/') != issuer {
         return Err(format!(
             "the provider calls itself {}; write that as `sign_in.issuer`",

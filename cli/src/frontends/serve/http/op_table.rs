@@ -91,7 +91,7 @@ pub(super) const OPS: &[OpRow] = &[
 impl OpRow {
     pub(super) fn lane(&self) -> Lane {
         match self.op {
-            Op::Commit | Op::Renew | Op::Finish | Op::Abandon => Lane::FollowUps,
+            Op::Commit | Op::Renew | Op::Finish | Op::Abandon | Op::Cancel => Lane::FollowUps,
             _ => Lane::Usual,
         }
     }

@@ -60,6 +60,9 @@ impl ListenOptions {
         let unusable = |why: String| Failure::about("--public-url", why);
         if let Some(url) = &self.public_url {
             check_encrypted(url).map_err(unusable)?;
+            if self.tls_cert.is_some() && url.scheme() != "https" {
+                return Err(unusable("with --tls-cert it must start with https://".into()));
+            }
             return match url.as_str().strip_suffix('/') == Some(&url.origin().ascii_serialization()) {
                 true => Ok(url.clone()),
                 false => Err(unusable("write only a scheme, a host and a port; the server needs a host name of its own".into())),

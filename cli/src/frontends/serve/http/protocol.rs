@@ -10,9 +10,11 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::calls::{self, Called};
+use super::limits::Lane;
 use super::op_table::OpRow;
 use super::server::Server;
 use super::{authority, hooks, limits};
+use crate::frontends::hook::hosts::Host;
 use crate::frontends::serve::in_flight;
 use crate::frontends::serve::ops;
 use crate::frontends::serve::replies::{Fault, FaultKind};
@@ -35,7 +37,7 @@ pub(super) async fn handle(
     body: Body,
 ) -> Result<Response, Fault> {
     let caller = server.tokens.authenticate(&headers, &server.gateway()).await?;
-    let permit = server.allowances.admit(&caller, row.lane())?;
+    let mut permit = server.allowances.admit(&caller, row.lane())?;
     authority::check_kind(&caller, row)?;
     let (bytes, share_of_body) =
         limits::read_body(body, server.config.limits.body_bytes, &server.in_flight).await?;
@@ -44,12 +46,19 @@ pub(super) async fn handle(
     if !text.is_empty() && !text.starts_with(b"{") {
         return Err(Fault::invalid("the body must be a JSON object"));
     }
-    let request = Request::parse(if text.is_empty() { b"{}" } else { text }, Some(row.op))
+    let mut request = Request::parse(if text.is_empty() { b"{}" } else { text }, Some(row.op))
         .map_err(Fault::invalid)?;
     drop((bytes, share_of_body));
     let share = server.in_flight.add(request.weight);
     if !share.fits() {
         return Err(in_flight::no_room());
+    }
+    if row.op == Op::Call && request.wait_ms.is_some_and(|wait| wait > 0) {
+        match server.allowances.admit(&caller, Lane::Waiting) {
+            Ok(to_wait) => permit = to_wait,
+            // The call is still decided. Its client asks again if it wants to go on waiting.
+            Err(_) => request.wait_ms = None,
+        }
     }
     let work = async move {
         let _held = (permit, share);
@@ -109,9 +118,14 @@ async fn carry_out(
 fn hello(server: &Server, caller: &Identity, request: &Request) -> Result<Value, Fault> {
     let mut reply = ops::hello(request)?;
     let Identity { name, kind, roles, tenant, .. } = caller;
-    let loaded = server.engine.current().unwrap_or_else(|_| server.engine.last_loaded());
+    let current = server.engine.current();
+    let loaded = server.engine.last_loaded();
+    let problem = current.err().map(|fault| fault.message).or(loaded.for_hooks.clone().err());
+    let described = Host::ALL.into_iter().filter(|host| host.is_described_by(&loaded.policy));
+    let hosts = Vec::from_iter(described.map(Host::name));
     let more = [
         ("token".into(), json!({"name": name, "as": kind, "roles": roles, "tenant": tenant})),
+        ("hooks".into(), json!({"hosts": hosts, "problem": problem})),
         ("provenance".into(), json!(ProvenanceUse::of(&loaded.policy))),
     ];
     reply.as_object_mut().into_iter().for_each(|fields| fields.extend(more.clone()));

@@ -68,7 +68,7 @@ impl Server {
         })
     }
 
-    /// Gives the metrics and each new webhook their place at the end of the receipts. This comes before the
+    /// Gives the metrics and each new webhook their cursor at the end of the receipts. This comes before the
     /// first request, so that they miss nothing. It also shows at once if the journal cannot be written.
     pub(super) async fn prepare_journal(&self) -> Result<(), Failure> {
         let gateway = self.gateway();

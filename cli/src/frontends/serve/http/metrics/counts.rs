@@ -1,4 +1,4 @@
-//! Counts the decisions, answers and outcomes in the receipts. The totals are stored with the place up to
+//! Counts the decisions, answers and outcomes in the receipts. The totals are stored with the cursor up to
 //! which they count, so every server reports the same ones, and a restart loses none.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -47,7 +47,7 @@ pub(super) struct Series {
 #[serde(deny_unknown_fields)]
 pub(super) struct Counts {
     /// The number of the last receipt that is counted.
-    pub place: u64,
+    pub cursor: u64,
     pub totals: Vec<(Series, u64)>,
     /// The actions that were counted as allowed when they were claimed, and must not be again when they commit.
     claimed: BTreeSet<String>,
@@ -56,9 +56,9 @@ pub(super) struct Counts {
 /// Starts to count after this receipt, unless some server has started before.
 pub(in crate::frontends::serve::http) fn start_at(
     tables: &mut ServerTables,
-    place: u64,
+    cursor: u64,
 ) -> Result<(), Error> {
-    let counts = tables.get(TABLE, KEY)?.unwrap_or(Counts { place, ..Counts::default() });
+    let counts = tables.get(TABLE, KEY)?.unwrap_or(Counts { cursor, ..Counts::default() });
     // It is written in any case, so that a login which may not do that is found out at the start.
     tables.set(TABLE, KEY, &counts)
 }
@@ -67,12 +67,12 @@ pub(in crate::frontends::serve::http) fn start_at(
 pub(super) async fn catch_up(gateway: &Gateway, policy: &Policy) -> Result<Counts, Error> {
     let started = Instant::now();
     let stored = gateway.server_tables(false, |tables| tables.get::<Counts>(TABLE, KEY)).await?;
-    let Counts { place: start, totals, mut claimed } = stored.unwrap_or_default();
-    let (mut place, mut totals, end) =
+    let Counts { cursor: start, totals, mut claimed } = stored.unwrap_or_default();
+    let (mut cursor, mut totals, end) =
         (start, BTreeMap::from_iter(totals), gateway.receipt_count().await?);
-    while place < end && started.elapsed() < MAX_READING_TIME {
-        let page = gateway.receipt_headers(place).await?;
-        place = page.last().map_or(end, |receipt| receipt.seq);
+    while cursor < end && started.elapsed() < MAX_READING_TIME {
+        let page = gateway.receipt_headers(cursor).await?;
+        cursor = page.last().map_or(end, |receipt| receipt.seq);
         for receipt in &page {
             let Some(mut series) = series_of(receipt, &mut claimed) else { continue };
             let is_named = receipt.tool.as_ref().is_some_and(|tool| policy.names_tool(tool));
@@ -84,11 +84,11 @@ pub(super) async fn catch_up(gateway: &Gateway, policy: &Policy) -> Result<Count
             *totals.entry(series).or_default() += 1;
         }
     }
-    let counts = Counts { place, totals: totals.into_iter().collect(), claimed };
+    let counts = Counts { cursor, totals: totals.into_iter().collect(), claimed };
     let kept =
         gateway.server_tables(false, move |tables| match tables.get::<Counts>(TABLE, KEY)? {
             // Another scrape has got at least as far.
-            Some(other) if other.place >= counts.place => Ok(other),
+            Some(other) if other.cursor >= counts.cursor => Ok(other),
             _ => tables.set(TABLE, KEY, &counts).map(|()| counts.clone()),
         });
     kept.await

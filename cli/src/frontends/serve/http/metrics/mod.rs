@@ -50,7 +50,7 @@ pub(super) async fn scrape(
     scrape.gauge(
         "harness_uncounted_receipts",
         "Receipts that the totals do not include yet.",
-        end.saturating_sub(counts.place) as f64,
+        end.saturating_sub(counts.cursor) as f64,
     )?;
     scrape.totals(&counts)?;
     scrape.waiting(&server).await?;
@@ -154,7 +154,7 @@ impl Scrape {
             oldest.with_label_values(&[&webhook.name]).set(backlog.oldest.as_secs_f64());
             unread
                 .with_label_values(&[&webhook.name])
-                .set(end.saturating_sub(backlog.place) as f64);
+                .set(end.saturating_sub(backlog.cursor) as f64);
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
-//! A webhook's place in the receipts, and the events that it has yet to be sent. Both are in the journal.
+//! A webhook's cursor in the receipts, and the events that it has yet to be sent. Both are in the journal.
 //!
-//! An event moves from the receipts into the queue in the step that moves the place, and leaves the queue
+//! An event moves from the receipts into the queue in the step that moves the cursor, and leaves the queue
 //! only once it has been delivered. A server that takes an event hides it from the others for a while. If
 //! that server dies, the event comes due again. So each is delivered at least once.
 
@@ -12,10 +12,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::frontends::serve::http::config::{Event, Webhook};
 
-/// The server's table of each webhook's place, which is the number of the last receipt that it has seen.
-const PLACES: &str = "webhook places";
+/// The server's table of each webhook's cursor, which is the number of the last receipt that it has seen.
+const CURSORS: &str = "webhook cursors";
 
-/// The place stays behind while the queue is this long. The receipts then hold the rest of the backlog.
+/// The cursor stays behind while the queue is this long. The receipts then hold the rest of the backlog.
 const MAX_QUEUED: usize = 1000;
 
 /// Longer than a receiver may take.
@@ -58,18 +58,18 @@ pub(in crate::frontends::serve::http) struct Backlog {
     pub queued: usize,
     pub oldest: Duration,
     /// The number of the last receipt that it has seen.
-    pub place: u64,
+    pub cursor: u64,
 }
 
-/// Gives a new webhook its place. It hears of nothing that happened before.
+/// Gives a new webhook its cursor. It hears of nothing that happened before.
 pub(in crate::frontends::serve::http) fn start_at(
     tables: &mut ServerTables,
     webhook: &str,
-    place: u64,
+    cursor: u64,
 ) -> Result<(), Error> {
-    match tables.get::<u64>(PLACES, webhook)? {
+    match tables.get::<u64>(CURSORS, webhook)? {
         Some(_) => Ok(()),
-        None => tables.set(PLACES, webhook, &place),
+        None => tables.set(CURSORS, webhook, &cursor),
     }
 }
 
@@ -79,16 +79,17 @@ pub(in crate::frontends::serve::http) fn backlog(
 ) -> Result<Backlog, Error> {
     let queue = tables.all::<Queued>(&table(webhook))?;
     let oldest = queue.values().map(|it| tables.now().saturating_sub(it.at)).max().unwrap_or(0);
-    let place = tables.get(PLACES, webhook)?.unwrap_or(0);
-    Ok(Backlog { queued: queue.len(), oldest: Duration::from_millis(oldest), place })
+    let cursor = tables.get(CURSORS, webhook)?.unwrap_or(0);
+    Ok(Backlog { queued: queue.len(), oldest: Duration::from_millis(oldest), cursor })
 }
 
 /// Queues the events in the next receipts. Returns whether there may be more to read at once.
 pub(super) async fn follow(gateway: &Gateway, webhook: &Webhook) -> Result<bool, Error> {
     let name = webhook.name.clone();
-    let Backlog { queued, place, .. } =
+    let Backlog { queued, cursor, .. } =
         gateway.server_tables(false, move |tables| backlog(tables, &name)).await?;
-    let page = if queued < MAX_QUEUED { gateway.receipt_headers(place).await? } else { Vec::new() };
+    let page =
+        if queued < MAX_QUEUED { gateway.receipt_headers(cursor).await? } else { Vec::new() };
     let Some(end) = page.last().map(|receipt| receipt.seq) else { return Ok(false) };
     let mut events = events_in(page);
     events.retain(|it| {
@@ -97,7 +98,7 @@ pub(super) async fn follow(gateway: &Gateway, webhook: &Webhook) -> Result<bool,
     let name = webhook.name.clone();
     let moved = gateway.server_tables(false, move |tables| {
         // Another server may have come first.
-        if tables.get(PLACES, &name)? != Some(place) {
+        if tables.get(CURSORS, &name)? != Some(cursor) {
             return Ok(());
         }
         for event in &events {
@@ -108,10 +109,10 @@ pub(super) async fn follow(gateway: &Gateway, webhook: &Webhook) -> Result<bool,
                 &Queued { queued: now, due: now, ..event.clone() },
             )?;
         }
-        tables.set(PLACES, &name, &end)
+        tables.set(CURSORS, &name, &end)
     });
     // A short page was the end. To read on would only chase a busy journal, a few receipts at a time.
-    moved.await.map(|()| end - place >= 100)
+    moved.await.map(|()| end - cursor >= 100)
 }
 
 /// Takes up to `most` events that are due, the oldest first. With a `quiet` time it takes none until no

@@ -7,7 +7,7 @@ use crate::harness::Call;
 
 /// A call that was not stopped.
 #[derive(Debug)]
-pub enum Lent<T> {
+pub enum RemoteStart<T> {
     /// The client may run the tool.
     Go(Box<Go>),
     /// The tool has run before.
