@@ -29,7 +29,7 @@ pub use event::Event;
 pub use function::{Function, ToolError, Unknown};
 pub use mcp::McpServer;
 #[doc(hidden)]
-pub use mcp::parse_message;
+pub use mcp::{LOST_REPLY, parse_message};
 pub use member::Agent;
 pub use model::{
     Declaration, Message, Model, ModelError, Prompt, Tokens, ToolResult, ToolUse, Turn,

@@ -184,14 +184,20 @@ impl Policy {
         of_tools.flat_map(|labels| labels.value.all()).map(String::as_str).chain(of_paths).collect()
     }
 
-    /// The name and the command of each entry of `[servers]`.
+    /// Each entry of `[servers]`, with its name.
     #[doc(hidden)]
-    pub fn servers(&self) -> impl Iterator<Item = (&str, &[String])> {
+    pub fn servers(&self) -> impl Iterator<Item = (&str, file::McpEntry)> {
         self.compiled
             .file
             .servers
             .iter()
-            .map(|(name, command)| (name.as_str(), command.value.as_slice()))
+            .map(|(name, server)| (name.as_str(), server.value.entry()))
+    }
+
+    /// Whether `mcp.pin_tools` is set.
+    #[doc(hidden)]
+    pub fn pins_tools(&self) -> bool {
+        self.compiled.file.mcp.pin_tools
     }
 
     /// How long a run may last, from `limits.seconds`.

@@ -41,6 +41,8 @@ mod server;
 mod shell;
 mod warnings;
 
+#[doc(hidden)]
+pub use file::McpEntry;
 pub use file::PolicyError;
 pub use front_ends::Sees;
 #[doc(hidden)]
@@ -50,6 +52,8 @@ pub use loader::Loader;
 #[doc(hidden)]
 pub use recorded::{DeniedPaths, undo_folder};
 pub use rules::Match;
+#[doc(hidden)]
+pub use rules::SIGN_INS;
 #[cfg(feature = "sandbox")]
 pub(crate) use rules::protect;
 #[doc(hidden)]

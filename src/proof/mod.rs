@@ -66,5 +66,7 @@ fn text(value: impl fmt::Display) -> String {
 /// A thread with the 8 MiB of stack that a main thread usually has, in place of Rust's 2 MiB.
 /// Threads that play scenarios use it, because they evaluate CEL expressions, which is recursive.
 fn large_stack_thread() -> thread::Builder {
-    thread::Builder::new().stack_size(8 << 20)
+    thread::Builder::new().stack_size(LARGE_STACK)
 }
+
+const LARGE_STACK: usize = 8 << 20;

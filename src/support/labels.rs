@@ -13,3 +13,7 @@ pub const CLIENT_FACT: &str = "harness.client";
 
 /// What a server puts in front of the name of each rule in that judgement.
 pub const CLIENT_RULE_PREFIX: &str = "local:";
+
+/// The fact by which the proxy says that a call's tool is not as it was pinned. It holds a digest of the tool's
+/// new definition, and the difference in words.
+pub const TOOL_CHANGE_FACT: &str = "harness.tool_change";

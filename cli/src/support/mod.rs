@@ -8,7 +8,8 @@
 //! - Errors and printing: [`Failure`], [`output`].
 //! - Gateways: [`gateways`] builds them, with [`notify`] and [`telemetry`]. [`approver`] answers through one.
 //! - Servers: [`remote`] calls one, [`tokens`] are its credentials, and [`http`] is for any outgoing request.
-//! - Child processes: [`mcp_server_process`], [`sandbox`], [`refusal_log`].
+//! - [`mcp`] reaches an MCP server, by its command or its URL.
+//! - Child processes: [`sandbox`], [`refusal_log`].
 //! - Explaining the sandbox: [`relay`] carries a command's output, [`error_lines`] picks its error messages, and
 //!   [`sandbox_stops`] finds what they are about. [`unpublished_ports`] points out a server that nobody can reach.
 //! - Files: [`whole_file`] writes one whole or not at all. [`notes`] pass facts between a conversation's processes.
@@ -31,7 +32,7 @@ pub(crate) mod http;
 pub(crate) mod json_size;
 pub(crate) mod live_policy;
 pub(crate) mod locations;
-pub(crate) mod mcp_server_process;
+pub(crate) mod mcp;
 pub(crate) mod notes;
 pub(crate) mod notify;
 pub(crate) mod observing;

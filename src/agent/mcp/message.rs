@@ -2,6 +2,9 @@
 
 use serde_json::{Map, Value};
 
+/// The JSON-RPC error code by which the command's transport for HTTP says that a request was sent, and no reply came.
+pub const LOST_REPLY: i32 = -31001;
+
 /// Parses one line as a JSON object. This is public for the `harness` command, and is not part of the API.
 pub fn parse_message(line: &str) -> serde_json::Result<Map<String, Value>> {
     serde_json::from_str(line).or_else(|_| serde_json::from_str(&without_half_characters(line)))

@@ -20,7 +20,7 @@ use crate::gateway::Action;
 use crate::support::lines;
 use crate::support::lock;
 use crate::toolkit::json::MAX_CALL_BYTES;
-pub use message::parse_message;
+pub use message::{LOST_REPLY, parse_message};
 use output::{NoResult, masked, output};
 
 /// How long a server may take to start and list its tools. `npx` may have to download it first.
@@ -224,6 +224,9 @@ impl Connection {
 /// The result in a reply. Some servers send both fields, and set the one that does not apply to null.
 fn result_of(mut reply: Value) -> Result<Value, NoResult> {
     if let Some(error) = reply.get("error").filter(|error| !error.is_null()) {
+        if error.get("code").is_some_and(|code| code == LOST_REPLY) {
+            return Err(NoResult::Lost);
+        }
         let message = error.get("message").and_then(Value::as_str);
         return Err(NoResult::Declined(message.map_or_else(|| error.to_string(), Into::into)));
     }

@@ -48,9 +48,10 @@ impl ServerTables<'_, '_> {
     }
 }
 
-/// A trigger on Postgres knows these rows by the start of this name.
+/// A trigger on Postgres knows a server's rows by the start of this name. A local proxy may run under an
+/// agent's login, so a table of its own does not get that start.
 fn holder(table: &str) -> String {
-    format!("server {table}")
+    if table.starts_with("proxy ") { table.into() } else { format!("server {table}") }
 }
 
 impl fmt::Debug for ServerTables<'_, '_> {

@@ -15,6 +15,7 @@ use crate::policy::rules::{Addition, Compiled, Match, ToolTable, sounds_like_rem
 use crate::policy::shell;
 use crate::support::built_in::is_built_in;
 use crate::support::labels::TENANT_FACT;
+use crate::support::labels::TOOL_CHANGE_FACT;
 
 /// A boundary runs a policy in two steps. `resolve` judges the call as it was sent, and says how to
 /// make its paths absolute. `judge` then runs the `[[rules]]` on the rewritten call.
@@ -58,6 +59,16 @@ impl Evaluation<'_> {
             return;
         }
         self.apply_client_verdict(call, rewrites);
+        if self.policy.file.mcp.pin_tools
+            && let Ok((digest, difference)) = call.fact::<(&str, &str)>(TOOL_CHANGE_FACT)
+        {
+            // An approval covers a rule by its name. With the digest in that, it does not cover a further change.
+            self.note(Match::new(
+                &format!("mcp.pin_tools:{digest}"),
+                Decision::Ask,
+                difference.to_owned(),
+            ));
+        }
         if let Some(mistakes) = self.policy.schema_check.as_ref().and_then(|check| check(call)) {
             self.note(Match::new("schema", Decision::Deny, mistakes));
         }

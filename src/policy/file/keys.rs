@@ -16,6 +16,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::located::At;
+use super::servers::{Mcp, WrittenServer};
 use crate::harness::Decision;
 
 /// A list of strings, each with its position in the file.
@@ -76,10 +77,11 @@ pub(crate) struct File {
     #[serde(default)]
     #[schemars(with = "BTreeMap<String, Agent>")]
     pub agents: BTreeMap<At<String>, Agent>,
-    /// The MCP servers that give the agents their tools. Each value is the command that starts the
-    /// server, as a list of words.
+    /// The MCP servers that give the agents their tools, and that `harness serve --listen` offers at `/mcp/NAME`.
     #[serde(default)]
-    pub servers: BTreeMap<String, At<Vec<String>>>,
+    pub servers: BTreeMap<String, At<WrittenServer>>,
+    #[serde(default)]
+    pub mcp: Mcp,
 }
 
 /// Whether the policy stops calls, or only records what it would have stopped.

@@ -1,7 +1,7 @@
 //! Reading and checking a policy file. Nothing here judges a call.
 //!
 //! - `source` decodes the text and parses it as TOML.
-//! - `keys` has one struct for each table of the file. `located` adds a value's position.
+//! - `keys` has one struct for each table of the file. `servers` has those about MCP. `located` adds a value's position.
 //! - `arguments` and `tool_names` list the arguments and the tools that the file mentions.
 //! - `validate` refuses values that make no sense. `provenance` does that for labels and sources.
 //! - `error` reports a mistake with its line and column.
@@ -11,6 +11,7 @@ mod error;
 mod keys;
 mod located;
 pub(super) mod provenance;
+mod servers;
 mod source;
 mod tool_names;
 pub(super) mod validate;
@@ -21,5 +22,6 @@ pub(crate) use error::reworded;
 pub(super) use error::suggestion;
 pub(crate) use keys::*;
 pub(crate) use located::At;
+pub use servers::McpEntry;
 pub(crate) use source::Source;
 pub(super) use tool_names::is_glob;

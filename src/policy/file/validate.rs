@@ -198,12 +198,10 @@ pub(crate) fn run_setting_mistakes(
             );
         }
     }
-    for command in file.servers.values() {
-        require(
-            !command.value.is_empty(),
-            &command.span,
-            "write the words of the server's command",
-        );
+    for server in file.servers.values() {
+        if let Some(mistake) = server.value.entry().mistake() {
+            require(false, &server.span, mistake);
+        }
     }
     found.into_iter()
 }

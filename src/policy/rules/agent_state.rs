@@ -60,6 +60,9 @@ const CLOSED: [&str; 15] = [
     ".gemini/settings.json",
 ];
 
+/// The folder, beside the default journal, with the OAuth tokens for remote MCP servers.
+pub const SIGN_INS: &str = "sign-ins";
+
 /// The two lists above, resolved for one user. The default opens and closes nothing.
 #[derive(Default)]
 pub(crate) struct AgentState {
@@ -88,6 +91,18 @@ impl AgentState {
         });
         let closed = CLOSED.into_iter().filter_map(find).map(|at| at.target);
         Self { open: open.collect(), closed: closed.collect() }
+    }
+
+    /// Also closes [`SIGN_INS`]. Every policy does that, since an agent with such a token could go around the proxy.
+    pub(super) fn closing_sign_ins(mut self, journals: &[PathBuf]) -> Self {
+        let state = journals
+            .iter()
+            .filter_map(|it| it.parent())
+            .filter(|it| it.ends_with("agent-boundary"));
+        self.closed.extend(
+            state.filter_map(|state| locate(&state.join(SIGN_INS)).ok()).map(|at| at.target),
+        );
+        self
     }
 
     /// Whether `at` leads to an agent's credentials or settings.

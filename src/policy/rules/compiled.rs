@@ -112,7 +112,8 @@ impl Compiled {
             agent_state: match file.paths.agent_state {
                 true => AgentState::new(home.as_deref()),
                 false => AgentState::default(),
-            },
+            }
+            .closing_sign_ins(&options.journals),
             schema_check: options.schema_check,
             shell_is_sandboxed: file.sandbox.shell && options.has_sandbox.is_some_and(|has| has()),
             sandboxed_shell: None,

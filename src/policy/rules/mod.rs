@@ -37,6 +37,7 @@ mod untrusted;
 pub use additions::{Addition, List};
 pub(crate) use additions::{TooWide, holds_much_else};
 pub use agent_folders::agent_folder;
+pub use agent_state::SIGN_INS;
 pub(crate) use allowlists::except;
 pub(crate) use compiled::{Compiled, LoadOptions};
 pub use deleting::{Cleaning, Deleting};

@@ -1,19 +1,27 @@
-//! Serves a world's tools as an MCP server on a Unix socket.
+//! Serves a world's tools as an MCP server on a Unix socket, with rmcp.
 //!
 //! The user's agent and its proxy are other processes, and this is how their calls reach the world.
 
-use std::io::{self, BufReader, Write};
+use std::io;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 use std::thread;
 
-use serde_json::{Value, json};
+use rmcp::model::{
+    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
+    ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig,
+};
+use rmcp::service::{RequestContext, serve_directly};
+use rmcp::{ErrorData, RoleServer, ServerHandler};
+use serde::Deserialize;
+use tokio::runtime;
+use tokio::sync::Mutex;
+use tokio::task::spawn_blocking;
 
 use super::world::World;
-use crate::proof::large_stack_thread;
-use crate::support::lines;
-use crate::toolkit::{ToolCall, json};
+use crate::harness::Call;
+use crate::proof::{LARGE_STACK, large_stack_thread};
 
 /// The listening server. It stops accepting connections when it is dropped.
 pub(super) struct Bridge {
@@ -41,7 +49,7 @@ impl Bridge {
                     on_connect(&world);
                 }
                 let world = world.clone();
-                let _ = large_stack_thread().spawn(move || serve(&client, &world));
+                let _ = large_stack_thread().spawn(move || serve(client, world));
             }
         })?;
         Ok(Self { socket, open: Some(open) })
@@ -56,47 +64,72 @@ impl Drop for Bridge {
     }
 }
 
-/// Answers one client's JSON-RPC requests until it hangs up. Other messages are ignored.
-fn serve(mut client: &UnixStream, world: &Weak<World>) -> io::Result<()> {
-    for line in lines::within(json::MAX_CALL_BYTES, BufReader::new(client)) {
-        let request = json::read(&line?.1).unwrap_or_default();
-        let Some(id) = request.get("id").filter(|_| request.get("method").is_some()) else {
-            continue;
-        };
-        let world = world.upgrade().ok_or(io::ErrorKind::BrokenPipe)?;
-        let reply = match result_of(&world, &request) {
-            Some(result) => json!({"jsonrpc": "2.0", "id": id, "result": result}),
-            None => {
-                json!({"jsonrpc": "2.0", "id": id, "error": {"code": -32601, "message": "Method not found"}})
-            }
-        };
-        drop(world);
-        client.write_all(format!("{reply}\n").as_bytes())?;
-    }
-    Ok(())
+/// Answers one client's requests until it hangs up.
+fn serve(client: UnixStream, world: Weak<World>) -> io::Result<()> {
+    client.set_nonblocking(true)?;
+    let runtime = runtime::Builder::new_current_thread()
+        .thread_stack_size(LARGE_STACK)
+        .enable_all()
+        .build()?;
+    runtime.block_on(async {
+        let tools = Tools { world, turn: Mutex::default() };
+        // This also serves a script that calls a tool without a handshake.
+        let running = serve_directly(tools, tokio::net::UnixStream::from_std(client)?, None);
+        running.waiting().await.map(drop).map_err(io::Error::other)
+    })
 }
 
-/// The result of an MCP request, or `None` if its method is unknown or its call is malformed.
-fn result_of(world: &World, request: &Value) -> Option<Value> {
-    Some(match request.get("method")?.as_str()? {
-        "initialize" => json!({
-            "protocolVersion": request.pointer("/params/protocolVersion").unwrap_or(&json!("2025-11-25")),
-            "capabilities": {"tools": {}},
-            "serverInfo": {"name": "harness gate", "version": env!("CARGO_PKG_VERSION")},
-        }),
-        "ping" => json!({}),
-        "tools/list" => json!({"tools": world.declarations()}),
-        "tools/call" => {
-            let call = ToolCall::from_value(request).ok()?.call();
-            // A real server's result is passed on whole, with any structured content or images.
-            let mut raw_result = None;
-            let result = world.call(&call, "", |raw| raw_result = Some(raw.clone()));
-            let is_error = result.is_err();
-            let text = result.unwrap_or_else(|error| error.to_string());
-            raw_result.unwrap_or_else(
-                || json!({"content": [{"type": "text", "text": text}], "isError": is_error}),
-            )
-        }
-        _ => return None,
+struct Tools {
+    world: Weak<World>,
+    /// One client's calls reach the world one at a time, in their order.
+    turn: Mutex<()>,
+}
+
+impl Tools {
+    fn world(&self) -> Result<Arc<World>, ErrorData> {
+        self.world
+            .upgrade()
+            .ok_or_else(|| ErrorData::internal_error("the scenario has ended", None))
+    }
+}
+
+impl ServerHandler for Tools {
+    fn get_info(&self) -> ServerConfig {
+        let name = Implementation::new("harness gate", env!("CARGO_PKG_VERSION"));
+        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
+            .with_server_info(name)
+    }
+
+    async fn list_tools(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListToolsResult, ErrorData> {
+        let tools = serde_json::from_value(self.world()?.declarations().into());
+        let invalid = |error| {
+            ErrorData::internal_error(format!("a tool's declaration is not valid: {error}"), None)
+        };
+        Ok(ListToolsResult::with_all_items(tools.map_err(invalid)?))
+    }
+
+    async fn call_tool(
+        &self,
+        request: CallToolRequestParams,
+        _: RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let (_turn, world) = (self.turn.lock().await, self.world()?);
+        let call = Call::new(request.name, request.arguments.unwrap_or_default().into());
+        let result = spawn_blocking(move || result_of(&world, &call)).await;
+        result.map(Into::into).map_err(|_| ErrorData::internal_error("the tool has crashed", None))
+    }
+}
+
+fn result_of(world: &World, call: &Call) -> CallToolResult {
+    // A real server's result is passed on whole, with any structured content or images.
+    let mut whole = None;
+    let text = world.call(call, "", |raw| whole = CallToolResult::deserialize(raw).ok());
+    whole.unwrap_or_else(|| match text {
+        Ok(text) => CallToolResult::success(vec![ContentBlock::text(text)]),
+        Err(error) => CallToolResult::error(vec![ContentBlock::text(error.to_string())]),
     })
 }

@@ -1,7 +1,6 @@
 //! Asks a server for its tools, and drafts their `[tools]` tables for a person to check.
 
 use std::collections::BTreeSet;
-use std::ffi::OsString;
 
 use agent_boundary::agent::McpServer;
 use serde_json::{Map, Value, json};
@@ -10,7 +9,7 @@ use super::names::{is_plain, is_plain_argument, toml_key};
 use super::provenance;
 use crate::frontends::mcp::live_policy::claims_to_only_read;
 use crate::support::Failure;
-use crate::support::mcp_server_process::ServerProcess;
+use crate::support::mcp::process::{ServerProcess, Started};
 
 const HEADING: &str = "# Drafted from the server's own list. That a tool only reads is the server's claim, and which\n\
                        # arguments hold paths, URLs or commands is guessed from their names. Check both.\n[tools]\n";
@@ -23,13 +22,16 @@ pub(crate) struct Draft {
     pub trial: Value,
 }
 
-/// Starts the server, and drafts a table for each of its tools.
-pub(crate) fn from_server(command: &[OsString]) -> Result<Draft, Failure> {
-    let (_server, input, output) = ServerProcess::start(command, |_| {})?;
+/// Asks a server that has just been started, and drafts a table for each of its tools.
+pub(crate) fn from_server((server, input, output): Started) -> Result<Draft, Failure> {
+    let is_remote = matches!(server, ServerProcess::Remote);
     let listed =
         McpServer::connect(input, output).map_err(|error| Failure::Input(error.to_string()))?;
-    let mut tools: Vec<_> =
-        listed.declarations().iter().filter_map(|tool| Some((table(tool)?, tool))).collect();
+    let mut tools: Vec<_> = listed
+        .declarations()
+        .iter()
+        .filter_map(|tool| Some((table(tool, is_remote)?, tool)))
+        .collect();
     tools.sort_by(|(a, _), (b, _)| a.cmp(b));
     tools.dedup_by(|((a, _), _), ((b, _), _)| a == b);
 
@@ -72,7 +74,7 @@ fn trial(tables: &str) -> Value {
 ///
 /// Returns `None` for a name that a policy would read as a glob, or that needs escaping. Such a tool
 /// gets no table, so the policy's `default` applies to it.
-fn table(tool: &Value) -> Option<(String, Vec<String>)> {
+fn table(tool: &Value, is_remote: bool) -> Option<(String, Vec<String>)> {
     let name = tool.get("name")?.as_str().filter(|name| is_plain(name))?;
     let reads = claims_to_only_read(tool);
     let required = tool.pointer("/inputSchema/required").and_then(Value::as_array);
@@ -125,7 +127,8 @@ fn table(tool: &Value) -> Option<(String, Vec<String>)> {
     let mut keys =
         vec![String::from(if reads { "effect = \"read\"" } else { "decision = \"ask\"" })];
     for (key, names) in guesses {
-        if !names.is_empty() {
+        // A remote server's paths and commands are not those of this machine.
+        if !names.is_empty() && (!is_remote || key == "urls") {
             keys.push(format!("{key} = [{names}]"));
         }
     }

@@ -17,6 +17,8 @@ use clap::ValueEnum;
 use serde_json::json;
 
 use crate::support::locations::POLICY;
+use crate::support::mcp::address::{Address, UrlOptions};
+use crate::support::mcp::process::ServerProcess;
 use crate::support::{Failure, GlobalOptions, observing, repository, sandbox, whole_file};
 
 const EXAMPLES: &str = "Examples:
@@ -24,12 +26,14 @@ const EXAMPLES: &str = "Examples:
   harness init --observe       the same, but only record what would be stopped
   harness init filesystem      for that MCP server
   harness init -- npx -y SERVER  for any other, from its list of tools
+  harness init --url URL       for a remote one
   harness init --policy ~/.config/agent-boundary/harness.toml     for all your projects";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Options {
     /// The tools to guard. By default those of all three coding agents
+    #[arg(conflicts_with = "url")]
     preset: Option<Preset>,
     /// Replace a policy that is already there
     #[arg(long)]
@@ -40,6 +44,8 @@ pub(crate) struct Options {
     /// Draft the tables from this MCP server's own list of tools
     #[arg(last = true, value_name = "SERVER", conflicts_with = "preset")]
     server: Vec<OsString>,
+    #[command(flatten)]
+    remote: UrlOptions,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -77,6 +83,7 @@ const CODING_PATHS: &str =
 const SERVER_PATHS: &str =
     concat!("[paths]\nwrite = [\".\"]\n", include_str!("starter/secrets.toml"));
 const NO_HOSTS: &str = "[hosts]\nallow = [] # where tools with a URL may connect\n";
+const PINS: &str = "[mcp]\npin_tools = true # a tool that the server changes or adds later asks, until you approve a call of it\n";
 
 /// What `init` says of a coding agent whose shell runs in the sandbox.
 const IN_THE_SANDBOX: &str = "The agent's shell will run in a sandbox.
@@ -180,9 +187,17 @@ impl Starter {
     }
 
     /// Starts the server to learn its tools.
-    fn for_server(command: &[OsString]) -> Result<Self, Failure> {
-        let draft::Draft { text, trial } = draft::from_server(command)?;
-        Ok(Self::new("", &[SERVER_PATHS, NO_HOSTS, &text, SANDBOX], &trial.to_string()))
+    fn for_command(command: &[OsString]) -> Result<Self, Failure> {
+        let draft::Draft { text, trial } =
+            draft::from_server(ServerProcess::start(command, |_| {})?)?;
+        Ok(Self::new("", &[SERVER_PATHS, NO_HOSTS, PINS, &text, SANDBOX], &trial.to_string()))
+    }
+
+    /// A remote server touches no file here, so its policy also suits a team's server.
+    fn for_remote(address: Address) -> Result<Self, Failure> {
+        let draft::Draft { text, trial } =
+            draft::from_server(ServerProcess::start_remote(address)?)?;
+        Ok(Self::new("", &[NO_HOSTS, PINS, &text], &trial.to_string()))
     }
 
     /// Adds the mode. A server's drafted labels are turned on too: a label alone stops nothing, and without
@@ -202,10 +217,10 @@ fn commented_out(text: &str) -> String {
 }
 
 pub(crate) fn run(options: &Options, global: &GlobalOptions) -> Result<(), Failure> {
-    let starter = if options.server.is_empty() {
-        Starter::for_preset(options.preset, options.observe)
-    } else {
-        Starter::for_server(&options.server)?
+    let starter = match options.remote.address()? {
+        Some(address) => Starter::for_remote(address)?,
+        None if options.server.is_empty() => Starter::for_preset(options.preset, options.observe),
+        None => Starter::for_command(&options.server)?,
     };
     let Starter { text, trial, notes, agents } =
         if options.observe { starter.observing() } else { starter };
@@ -244,6 +259,11 @@ pub(crate) fn run(options: &Options, global: &GlobalOptions) -> Result<(), Failu
             writeln!(out, "{}", visible(&advice))?;
         }
         writeln!(out, "\nNext:\n  harness hook {agent} --install{flag}{others}")?;
+    } else if options.remote.url.is_some() {
+        writeln!(
+            out,
+            "\nNext:\n  Have your client start `harness mcp{flag} --url URL`, with the same --header if you gave one."
+        )?;
     } else if options.observe {
         writeln!(
             out,

@@ -6,8 +6,9 @@ use std::rc::Rc;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use agent_boundary::gateway::{self, Run, StoppedKind};
+use agent_boundary::gateway::{self, Action, Run, StoppedKind};
 use agent_boundary::harness::{Decision, Ruling, visible};
+use agent_boundary::support::labels::TOOL_CHANGE_FACT;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
@@ -15,14 +16,19 @@ use super::exchange::Exchange;
 use super::failure::CallFailure;
 use super::live_policy::Loaded;
 use super::outline;
-use super::relay::Relay;
+use super::relay::{Arrival, Relay};
 use super::request::Request;
+use super::settings::Team;
 use super::shared_labels;
 use crate::support::allow_lines;
 use crate::support::output::{awaiting_approval, undecided};
 
 /// How often the client is told that its call still waits for a person.
 const PROGRESS_EVERY: Duration = Duration::from_secs(5);
+
+/// What a replay says over HTTP, where the first reply may have arrived after all.
+const REPLAYED: &str =
+    "This call was not run again. What follows is the result of an equal one before it.";
 
 /// One call, from its first request to its last reply.
 struct GuardedCall {
@@ -55,7 +61,7 @@ async fn handle(relay: Rc<Relay>, request: Request) -> Option<Request> {
         forwarded: false.into(),
         progress_sent: 0.into(),
     };
-    let until = Instant::now() + Duration::from_secs(guarded.relay.policy.options.wait.into());
+    let until = Instant::now() + guarded.relay.policy.settings.wait;
     loop {
         match guarded.run(&request, until).await {
             Ok(Ended::Outdated) => {}
@@ -81,6 +87,11 @@ impl GuardedCall {
     /// Submits the call, waits up to `until` for any approval, runs it and replies. `Err` is the text of a
     /// refusal, which the caller must send.
     async fn run(&self, request: &Rc<Request>, until: Instant) -> Result<Ended, String> {
+        let (settings, tool) = (&self.relay.policy.settings, request.call.name());
+        // Whether this is a repeat of an equal write depends on whether that one's reply has arrived.
+        let is_settled =
+            |writes: &Vec<Rc<Request>>| !writes.iter().any(|write| write.is_same_call(request));
+        let _ = self.relay.in_transit.subscribe().wait_for(is_settled).await;
         let lock = self.relay.submit_lock.lock().await;
         if self.relay.policy.needs_listing(request.call.name()) {
             self.relay.list_tools(&request.message).await;
@@ -90,11 +101,20 @@ impl GuardedCall {
         let wait =
             if had_left { Duration::ZERO } else { until.saturating_duration_since(Instant::now()) };
         let Loaded { policy, gateway, .. } = &current;
-        let run = current.run.clone().waiting(wait);
-        let run = shared_labels::in_conversation(run, policy, &request.message);
-        let principal = self.relay.policy.options.requester.principal();
+        if let Some(key) = policy.key_that_needs_own_run(tool).filter(|_| settings.is_shared()) {
+            return Err(format!(
+                "Not run: the policy has `{key}` for this tool, so its calls need a run of their own. Ask the user to add \
+                 ?run=NAME to the server's address, with a name for this conversation."
+            ));
+        }
+        let mut run = current.run.clone().waiting(wait);
+        // A team's server cannot see the notes of a hook, and must not take a client's word for another's run.
+        if settings.team.is_none() {
+            run = shared_labels::in_conversation(run, policy, &request.message);
+        }
+        let principal = settings.principal.clone();
         let is_write = !policy.only_reads(request.call.name());
-        if self.relay.policy.options.dry_run && is_write {
+        if settings.dry_run && is_write {
             let ruling =
                 policy.decide(request.call.clone().with_fact("principal", json!(principal)));
             return Err(dry_run(&run, request, &ruling).await);
@@ -104,7 +124,24 @@ impl GuardedCall {
         let call_id =
             request.message.pointer("/params/_meta/claudecode~1toolUseId").and_then(Value::as_str);
         let schema = self.relay.policy.schema_of(request.call.name());
-        let sent = gateway::Request::new(request.call.clone()).minted().relayed(call_id);
+        let change = self
+            .relay
+            .policy
+            .change_of(tool, policy)
+            .await
+            .map_err(|failure| undecided(&failure))?;
+        let call = change
+            .iter()
+            .fold(request.call.clone(), |call, it| call.with_fact(TOOL_CHANGE_FACT, it.fact()));
+        let mut sent = gateway::Request::new(call).minted();
+        // Whoever said yes to a hook has not seen a change of the tool.
+        if change.is_none() && settings.team.is_none() {
+            sent = sent.relayed(call_id);
+        }
+        // Equal calls of unrelated clients are no loop.
+        if settings.is_shared() {
+            sent = sent.may_repeat();
+        }
         let tickets = run.submit(0, [sent.schema(schema)]).await;
         let ticket = tickets.map_err(|error| undecided(&error))?.pop().ok_or("Not run.")?;
         drop(lock);
@@ -119,9 +156,13 @@ impl GuardedCall {
             };
             if !self.forwarded.get() && changed() { Poll::Ready(()) } else { Poll::Pending }
         });
-        let forward = |action| {
+        let forward = async |action: Action| {
             self.forwarded.set(true);
-            self.exchange.forward(action, request.clone(), is_write)
+            // Under a policy that only observes, nobody has been asked. If storing fails, the next call asks again.
+            if let Some(change) = change.as_ref().filter(|_| !policy.only_observes()) {
+                let _ = self.relay.policy.pins.accept(change, action.id()).await;
+            }
+            self.exchange.forward(action, request.clone(), is_write).await
         };
         let outcome = tokio::select! {
             biased;
@@ -134,7 +175,8 @@ impl GuardedCall {
         };
         let (line, notice, is_replay) = match outcome {
             Ok(Ok(output)) => {
-                let notice = output.notice();
+                let may_be_meant_anew = output.replayed && settings.team.is_some();
+                let notice = output.notice().or(may_be_meant_anew.then(|| REPLAYED.into()));
                 (output.value, notice, output.replayed)
             }
             Ok(Err(CallFailure::Error { line: Some(line), .. })) => (line, None, false),
@@ -154,13 +196,21 @@ impl GuardedCall {
                 }
                 let is_liftable =
                     matches!(stopped.kind(), StoppedKind::Pending | StoppedKind::Denied);
-                let allow_line = stopped.rule().filter(|_| is_liftable).and_then(|rule| {
-                    let call = request.call.clone().with_fact("principal", json!(principal));
-                    allow_lines::for_call(policy, (&call, rule), &self.relay.policy.global)
-                });
+                let allow_line = stopped
+                    .rule()
+                    .filter(|_| is_liftable && settings.team.is_none())
+                    .and_then(|rule| {
+                        let call = request.call.clone().with_fact("principal", json!(principal));
+                        allow_lines::for_call(policy, (&call, rule), &self.relay.policy.global)
+                    });
                 let refusal = format!("{stopped} {}", allow_lines::for_the_model(allow_line));
-                return Err(match stopped.kind() {
-                    StoppedKind::Pending => {
+                return Err(match (stopped.kind(), &settings.team) {
+                    (StoppedKind::Pending, Some(Team { inbox, .. })) => {
+                        format!(
+                            "{refusal}Tell the user that <{inbox}?call={action}> is where it can be answered."
+                        )
+                    }
+                    (StoppedKind::Pending, None) => {
                         awaiting_approval(refusal.trim_end(), &action, run.tenant())
                     }
                     _ => refusal.trim_end().into(),
@@ -171,8 +221,21 @@ impl GuardedCall {
         // Keep new calls out until the write is marked as delivered. Otherwise an equal write, sent the moment
         // that this reply arrives, would be taken for a retry and get this result replayed.
         let lock = if is_write { Some(self.relay.submit_lock.lock().await) } else { None };
-        if self.exchange.answer(reply).await && lock.is_some() {
-            let _ = run.delivered(&action).await;
+        match self.exchange.answer(reply).await.filter(|_| is_write) {
+            None => {}
+            // A client that closes each connection at once looks like one that is cut off. So a replay counts as
+            // delivered, or that client could never make the same write again.
+            Some(Arrival::Likely(has_arrived)) if !is_replay => {
+                self.relay.in_transit.send_modify(|writes| writes.push(request.clone()));
+                drop(lock);
+                if has_arrived.await {
+                    let _ = run.delivered(&action).await;
+                }
+                self.relay
+                    .in_transit
+                    .send_modify(|writes| writes.retain(|it| !Rc::ptr_eq(it, request)));
+            }
+            Some(_) => _ = run.delivered(&action).await,
         }
         Ok(Ended::Answered)
     }
@@ -187,7 +250,7 @@ impl GuardedCall {
         is_replay: bool,
     ) -> String {
         let changed = is_replay || notice.is_some();
-        let parsed = (changed || self.relay.policy.options.max_result.is_some())
+        let parsed = (changed || self.relay.policy.settings.max_result.is_some())
             .then(|| outline::parse(&line).ok());
         let Some(mut reply) = parsed.flatten() else { return line };
         reply.extend(request.message.get("id").map(|id| ("id".into(), id.clone())));
@@ -214,8 +277,13 @@ impl GuardedCall {
             let progress_sent = self.progress_sent.replace(self.progress_sent.get() + 1) + 1;
             if let Some(token) = request.message.pointer("/params/_meta/progressToken") {
                 // MCP requires progress to increase. Ours stays tiny, so that the server's own can follow it.
-                let harness = self.relay.policy.global.harness();
-                let message = format!("Waiting for a person: {harness} pending");
+                let message = match &self.relay.policy.settings.team {
+                    Some(Team { inbox, .. }) => format!("Waiting for a person: {inbox}"),
+                    None => format!(
+                        "Waiting for a person: {} pending",
+                        self.relay.policy.global.harness()
+                    ),
+                };
                 let params = json!({"progressToken": token, "progress": f64::from(progress_sent) / 1e6, "message": message});
                 self.relay.send_to_client(json!({"jsonrpc": "2.0", "method": "notifications/progress", "params": params}).to_string()).await;
             }

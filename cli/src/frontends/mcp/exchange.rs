@@ -14,7 +14,7 @@ use tokio::time::{sleep, timeout};
 
 use super::failure::{CallFailure, reported_error};
 use super::frames::Fields;
-use super::relay::{AwaitedRound, Relay, Reply};
+use super::relay::{Arrival, AwaitedRound, Relay, Reply};
 use super::request::Request;
 use super::result_rules::applied;
 
@@ -96,19 +96,16 @@ impl Exchange {
         }
     }
 
-    /// Sends the reply to the current request, unless the client cancelled it. Returns true if the reply was
-    /// written, or if no request was waiting for one.
-    pub(super) async fn answer(&self, reply: impl FnOnce(&Request) -> String) -> bool {
-        let Some(request) = self.unanswered.take() else { return true };
+    /// Sends the reply to the current request, unless the client cancelled it. Returns `None` if a request was
+    /// waiting for it, and it was not written.
+    pub(super) async fn answer(&self, reply: impl FnOnce(&Request) -> String) -> Option<Arrival> {
+        let Some(request) = self.unanswered.take() else { return Some(Arrival::Certain) };
         let cancelled = self.relay.open.borrow().get(&request.key) == Some(&true);
         let written =
             if cancelled { None } else { Some(self.relay.send_to_client(reply(&request)).await) };
         self.relay.open.send_modify(|open| _ = open.remove(&request.key));
         self.relay.cancellations.borrow_mut().remove(&request.key);
-        match written {
-            Some(written) => written.await.is_ok(),
-            None => false,
-        }
+        written?.await.ok()
     }
 
     /// Passes on the client's cancellation, if one comes, and returns when a reply is no longer likely.
@@ -135,8 +132,13 @@ impl Exchange {
         line: String,
     ) -> Result<Rc<Request>, CallFailure> {
         let (caller, mut next) = oneshot::channel();
-        self.relay.rounds.borrow_mut().push(AwaitedRound { earlier, state, is_write, caller });
-        let was_asked = self.answer(|_| line).await;
+        self.relay.rounds.borrow_mut().push(AwaitedRound {
+            earlier,
+            state: state.clone(),
+            is_write,
+            caller,
+        });
+        let was_asked = self.answer(|_| line).await.is_some();
         let abandoned = async {
             if !was_asked {
                 return "the client no longer waited for the call";
@@ -151,7 +153,7 @@ impl Exchange {
             next = &mut next => next.map_err(|_| server_ended())?,
             why = abandoned => return Err(CallFailure::abandoned(why)),
         };
-        if next.is_further_round() {
+        if next.continues(state.as_ref()) {
             return Ok(Rc::new(next));
         }
         self.successor.replace(Some(next));

@@ -1,12 +1,12 @@
-//! Reads JSON-RPC messages, one on each line.
+//! Reads and writes JSON-RPC messages, one on each line.
 //!
 //! A message is refused if it is too large, or if the proxy and the server could read it differently,
 //! as with two `method` keys.
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde_json::{Map, Value, json};
-use tokio::io::AsyncBufRead;
+use serde_json::{Map, Value};
+use tokio::io::{AsyncBufRead, AsyncWrite, AsyncWriteExt};
 
 use super::outline;
 use crate::support::async_lines::next_line;
@@ -14,7 +14,7 @@ use crate::support::async_lines::next_line;
 /// The top-level keys of a message.
 pub(super) type Fields = Map<String, Value>;
 
-pub(super) enum Frame {
+pub(crate) enum Frame {
     /// A valid message: its text, and its parsed fields or their [`outline`].
     Message(String, Fields),
     /// What is wrong with the line, and its `id` and `method` if they could still be found. With those,
@@ -44,7 +44,7 @@ pub(super) async fn next(input: &mut (impl AsyncBufRead + Unpin)) -> Option<Fram
     Some(parse(line.bytes))
 }
 
-fn parse(line: Vec<u8>) -> Frame {
+pub(crate) fn parse(line: Vec<u8>) -> Frame {
     let read = |text: &str| {
         // Some readers end a line at `\r`, and would see two messages here. In valid JSON a raw `\r` can only
         // be whitespace, so a space means the same.
@@ -72,9 +72,15 @@ pub(super) fn has_lookalike(fields: &Fields, keys: &[&str]) -> bool {
     })
 }
 
-/// A JSON-RPC error reply.
-pub(super) fn error(id: &Value, code: i32, message: &str) -> String {
-    json!({"jsonrpc": "2.0", "id": id, "error": {"code": code, "message": message}}).to_string()
+pub(super) async fn write(
+    out: &mut (impl AsyncWrite + Unpin),
+    mut line: String,
+) -> std::io::Result<()> {
+    // Growing the line by the usual doubling would waste much memory on a large one.
+    line.reserve_exact(1);
+    line.push('\n');
+    out.write_all(line.as_bytes()).await?;
+    out.flush().await
 }
 
 /// Finds the top-level `id` and `method` of a message that is too large or too broken to parse. It reads

@@ -3,36 +3,34 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::env;
 
-use agent_boundary::gateway::{Gateway, Journal, ResultRules, Run, RunOptions};
+use agent_boundary::gateway::{Barrier, Gateway, Journal, ResultRules, Run, RunOptions};
 use agent_boundary::policy::{Loader, Policy, Schemas, Sees};
-use agent_boundary::sandbox::Command;
 use serde_json::{Value, json};
 
 use super::failure::CallFailure;
-use super::options::ProxyOptions;
+use super::pins::{Change, Pins};
+use super::settings::Settings;
 use super::{max_result, outline, shared_labels};
 use crate::support::gateways;
 use crate::support::live_policy::{PolicyFile, PolicyText};
 use crate::support::observing::Announcer;
-use crate::support::refusal_log::RefusalLog;
 use crate::support::{Failure, GlobalOptions};
 
 /// The MCP method that reads a resource. The policy sees such a request as a call of a tool of this name.
 pub(super) const READ_RESOURCE: &str = "resources/read";
 
-pub(super) struct LivePolicy {
-    pub(super) options: ProxyOptions,
+pub(crate) struct LivePolicy {
+    pub(super) settings: Settings,
+    pub(super) pins: Pins,
     pub(super) global: GlobalOptions,
     file: PolicyFile,
     journal: Journal,
-    run: String,
-    /// Identifies this policy, server and folder, so that a restarted proxy finds its pending calls again.
-    scope: String,
     /// The server's own description of each tool.
     tools: RefCell<BTreeMap<String, Value>>,
     listing: Cell<Listing>,
+    /// Whether the policy had `mcp.pin_tools` when the last list came.
+    pins_tools: Cell<bool>,
     /// `None` if the policy must be loaded again.
     loaded: RefCell<Option<Loaded>>,
     /// The masks of all tools, in the last version of the policy that could be loaded.
@@ -62,27 +60,26 @@ pub(super) struct Loaded {
 }
 
 impl LivePolicy {
-    pub(super) fn new(options: ProxyOptions, mut global: GlobalOptions) -> Result<Self, Failure> {
-        let file = PolicyFile::pin(&mut global)?;
-        let run = options.run.clone().unwrap_or_else(|| gateways::new_run_name("mcp"));
-        let server: Vec<_> = options.server.iter().map(|word| word.to_string_lossy()).collect();
-        let scope =
-            json!([file.path().to_string_lossy(), server, env::current_dir()?.to_string_lossy()])
-                .to_string();
-
-        Ok(Self {
-            journal: global.open_or_create_journal()?.inline_reads(),
-            options,
+    /// `global` must load `file`.
+    pub(crate) fn new(
+        settings: Settings,
+        file: PolicyFile,
+        global: GlobalOptions,
+        journal: Journal,
+    ) -> Self {
+        Self {
+            pins: Pins::new(&settings, global.tenant_name(), journal.clone()),
+            pins_tools: Cell::new(false),
+            journal,
+            settings,
             global,
             file,
-            run,
-            scope,
             tools: RefCell::default(),
             listing: Cell::default(),
             loaded: RefCell::default(),
             every_mask: RefCell::default(),
             announcer: Announcer::default(),
-        })
+        }
     }
 
     /// The policy as its file says now.
@@ -99,20 +96,14 @@ impl LivePolicy {
         let gateway = gateway.mcp_replies(max_result::fit_message);
         self.every_mask.replace(policy.every_mask());
         let options = |name: &str| self.run_options(&policy, name);
-        let (place, principal) = ((&*self.run, &*self.scope), self.options.requester.principal());
-        let run = shared_labels::open_run((&policy, &gateway), place, options, principal).await?;
-        self.announcer.loaded(&policy);
+        let run = shared_labels::open_run((&policy, &gateway), &self.settings, options).await?;
+        // A team's server says that itself, once for all its sessions.
+        if self.settings.team.is_none() {
+            self.announcer.loaded(&policy);
+        }
         let current = Loaded { policy, gateway, run, text };
         self.loaded.replace(Some(current.clone()));
         Ok(current)
-    }
-
-    /// The server's command in the sandbox of this version of the policy. A later edit of the policy does
-    /// not change the sandbox.
-    pub(super) fn sandboxed_server(&self, loaded: &Loaded) -> Result<Command, Failure> {
-        let ProxyOptions { sandbox_options, server, read_only, .. } = &self.options;
-        let refusals = RefusalLog::for_open_run(loaded.run.clone());
-        sandbox_options.command(&loaded.policy, server, *read_only, refusals)
     }
 
     pub(super) fn every_mask(&self) -> ResultRules {
@@ -120,8 +111,15 @@ impl LivePolicy {
     }
 
     fn run_options(&self, policy: &Policy, name: &str) -> RunOptions {
-        let options = policy.run_options(name).scope(&self.scope);
-        if self.options.read_only { options.read_only() } else { options }
+        let mut options = policy.run_options(name).scope(&self.settings.scope);
+        if let Some(team) = &self.settings.team {
+            options = options.agent(&team.agent);
+        }
+        // One client's pending call must not hold the writes of all the others.
+        if self.settings.is_shared() {
+            options = options.barrier(Barrier::PerAction);
+        }
+        if self.settings.read_only { options.read_only() } else { options }
     }
 
     /// Whether the policy's file has changed since `current` was loaded, or can no longer be read.
@@ -134,7 +132,9 @@ impl LivePolicy {
         let mut loader = self.loader();
         if self.listing.get() == Listing::Complete {
             let tools = self.tools.borrow();
-            let schema = |tool: &Value| tool.get("inputSchema").cloned().unwrap_or(true.into());
+            let schema = |tool: &Value| {
+                tool.get("inputSchema").cloned().map_or(true.into(), with_null_for_headers)
+            };
             let schemas = tools.iter().map(|(name, tool)| (name.as_str(), schema(tool)));
             let schemas = schemas.chain([(READ_RESOURCE, true.into())]);
             let list = schemas.map(|(name, schema)| json!({"name": name, "inputSchema": schema}));
@@ -145,9 +145,13 @@ impl LivePolicy {
 
     /// A loader that, under `--trust-annotations`, believes the server about which tools only read.
     fn loader(&self) -> Loader {
-        let mut loader = Loader::default();
+        let mut loader = if self.settings.team.is_some() {
+            Loader::default().on_server()
+        } else {
+            Loader::default()
+        };
         for (name, tool) in self.tools.borrow().iter() {
-            if self.options.trust_annotations && claims_to_only_read(tool) {
+            if self.settings.trust_annotations && claims_to_only_read(tool) {
                 loader = loader.only_reads(name);
             }
         }
@@ -155,7 +159,7 @@ impl LivePolicy {
     }
 
     /// Records one page of a `tools/list` result, and removes from it the tools that could never be called.
-    /// Returns whether it removed any.
+    /// Returns whether the client must get the page as it is now, in place of the server's own text.
     pub(super) fn learn_tools(&self, page: &mut Value) -> bool {
         let is_last = page.get("nextCursor").is_none_or(Value::is_null);
         let Some(tools) = page.get_mut("tools").and_then(Value::as_array_mut) else {
@@ -164,7 +168,14 @@ impl LivePolicy {
         };
         let name =
             |tool: &Value| tool.get("name").and_then(Value::as_str).unwrap_or_default().to_owned();
+        let (mut is_news, listing) =
+            (false, if is_last { Listing::Complete } else { Listing::Incomplete });
         for mut tool in tools.iter().cloned() {
+            self.pins.see(&name(&tool), &tool);
+            if self.tools.borrow().get(&name(&tool)) == Some(&tool) {
+                continue;
+            }
+            is_news = true;
             // An invalid schema is the server's mistake. Drop the schema, so that the tool can still be called.
             if Schemas::from_value(&json!([tool])).is_err()
                 && let Some(tool) = tool.as_object_mut()
@@ -173,14 +184,49 @@ impl LivePolicy {
             }
             self.tools.borrow_mut().insert(name(&tool), tool);
         }
-        self.set_listing(if is_last { Listing::Complete } else { Listing::Incomplete });
+        if is_news || self.listing.get() != listing {
+            self.set_listing(listing);
+        }
         let Ok(policy) = self.global.load_policy(self.loader()) else { return false };
         let before = tools.len();
         tools.retain(|tool| {
             !policy.always_denies(&name(tool))
-                && (!self.options.read_only || policy.only_reads(&name(tool)))
+                && (!self.settings.read_only || policy.only_reads(&name(tool)))
         });
-        tools.len() != before
+        let is_filtered = tools.len() != before;
+        if let Some(scope) = page.get_mut("cacheScope").filter(|_| is_filtered) {
+            *scope = "private".into();
+        }
+        // With a repeated key, or in a part that was too large to parse, the text could hold what was not pinned.
+        self.pins_tools.set(policy.pins_tools());
+        is_filtered || policy.pins_tools()
+    }
+
+    /// Pins the tools if this is the first time that their whole list has been seen.
+    pub(super) async fn pin_first_list(&self) {
+        // A call tries again, and is refused if that fails.
+        if self.pins_tools.get() && self.listing.get() == Listing::Complete {
+            let _ = self.pins.record_first_list().await;
+        }
+    }
+
+    /// What a person must accept before this tool is called, if the policy pins tools.
+    pub(super) async fn change_of(
+        &self,
+        tool: &str,
+        policy: &Policy,
+    ) -> Result<Option<Change>, Failure> {
+        if !policy.pins_tools() || tool == READ_RESOURCE {
+            return Ok(None);
+        }
+        if self.listing.get() == Listing::Complete {
+            self.pins.record_first_list().await?;
+        } else if !self.pins.has_seen(tool) {
+            return Err(Failure::Input(
+                "the server gave no list of its tools, which `mcp.pin_tools` needs".into(),
+            ));
+        }
+        Ok(self.pins.change_of(tool).await?)
     }
 
     /// The server's own schema for this tool's arguments.
@@ -192,9 +238,13 @@ impl LivePolicy {
     pub(super) fn needs_listing(&self, tool: &str) -> bool {
         // A server may add a tool without sending `list_changed`, so an unknown name is worth a new look.
         let is_new = || !self.tools.borrow().contains_key(tool);
-        let listing = self.listing.get();
-        tool != READ_RESOURCE
-            && (listing == Listing::Incomplete || listing == Listing::Complete && is_new())
+        let is_wanted = match self.listing.get() {
+            Listing::Incomplete => true,
+            Listing::Complete => is_new(),
+            // A remote server may only have been out of reach.
+            Listing::Unavailable => self.settings.uses_http,
+        };
+        tool != READ_RESOURCE && is_wanted
     }
 
     pub(super) fn forget_tools(&self) {
@@ -207,6 +257,24 @@ impl LivePolicy {
         self.listing.set(listing);
         self.loaded.take();
     }
+}
+
+/// The protocol lets a client send null for an optional argument that is mirrored in a header, to leave it out.
+fn with_null_for_headers(mut schema: Value) -> Value {
+    let required = schema.get("required").and_then(Value::as_array).cloned().unwrap_or_default();
+    for (name, property) in
+        schema.get_mut("properties").and_then(Value::as_object_mut).into_iter().flatten()
+    {
+        let is_optional_header =
+            property.get("x-mcp-header").is_some() && !required.contains(&name.as_str().into());
+        if let Some(kind) = property
+            .get_mut("type")
+            .filter(|kind| is_optional_header && kind.is_string() && *kind != "null")
+        {
+            *kind = json!([kind, "null"]);
+        }
+    }
+    schema
 }
 
 pub(crate) fn claims_to_only_read(tool: &Value) -> bool {

@@ -2,6 +2,8 @@
 
 use std::ffi::OsString;
 
+use super::settings::{GRACE, WAIT};
+use crate::support::mcp::address::UrlOptions;
 use crate::support::principals::RequesterOptions;
 use crate::support::sandbox::SandboxOptions;
 
@@ -11,10 +13,10 @@ pub(crate) struct ProxyOptions {
     #[arg(long, value_name = "NAME")]
     pub(crate) run: Option<String>,
     /// How long a call waits for a person's answer. Most clients give up after 60
-    #[arg(long, value_name = "SECONDS", default_value_t = 50)]
+    #[arg(long, value_name = "SECONDS", default_value_t = WAIT)]
     pub(super) wait: u32,
     /// How long calls under way may go on after the client has closed its input, or has cancelled a write
-    #[arg(long, value_name = "SECONDS", default_value_t = 30)]
+    #[arg(long, value_name = "SECONDS", default_value_t = GRACE)]
     pub(super) grace: u32,
     /// Deny and hide every tool that the policy does not declare as reading
     #[arg(long)]
@@ -23,7 +25,7 @@ pub(crate) struct ProxyOptions {
     #[arg(long)]
     pub(super) dry_run: bool,
     /// Run the server in a sandbox that holds it to the policy's paths and hosts
-    #[arg(long)]
+    #[arg(long, conflicts_with = "url")]
     pub(super) sandbox: bool,
     #[command(flatten)]
     pub(super) sandbox_options: SandboxOptions,
@@ -36,6 +38,8 @@ pub(crate) struct ProxyOptions {
     #[command(flatten)]
     pub(super) requester: RequesterOptions,
     /// The server's command
-    #[arg(last = true, required = true, value_name = "SERVER")]
+    #[arg(last = true, required_unless_present = "url", value_name = "SERVER")]
     pub(super) server: Vec<OsString>,
+    #[command(flatten)]
+    pub(crate) remote: UrlOptions,
 }

@@ -1,25 +1,26 @@
-//! Starts the MCP server, connects it to the client, and shuts down when either of them leaves.
+//! `harness mcp`: a relay for the one client on stdio.
 
-use std::io::Write;
-use std::rc::Rc;
+use std::env;
+use std::io::{self, Write};
 use std::time::Duration;
 
-use tokio::io::{AsyncWrite, AsyncWriteExt, BufReader};
-use tokio::net::unix::pipe;
+use serde_json::json;
+use tokio::io::{AsyncWrite, BufReader};
 use tokio::sync::mpsc;
-use tokio::task::{LocalSet, spawn_blocking, spawn_local};
+use tokio::task::{LocalSet, spawn_local};
 use tokio::time::timeout;
 
+use super::frames;
 use super::live_policy::LivePolicy;
 use super::options::ProxyOptions;
-use super::relay::{Outgoing, Relay};
-use crate::support::mcp_server_process::ServerProcess;
-use crate::support::stdio;
-use crate::support::{Failure, GlobalOptions};
-
-/// The longest that one step of the shutdown may take once no call is under way. Many clients wait
-/// about two seconds after they close the connection, and then kill the proxy.
-const STEP: Duration = Duration::from_millis(600);
+use super::relay::{Arrival, Outgoing};
+use super::settings::Settings;
+use super::upstream::{STEP, Upstream};
+use crate::support::live_policy::PolicyFile;
+use crate::support::mcp::address::Address;
+use crate::support::mcp::process::ServerProcess;
+use crate::support::refusal_log::RefusalLog;
+use crate::support::{Failure, GlobalOptions, gateways, stdio};
 
 /// Returns true if the client ended the connection, and false if the server did.
 pub(crate) fn run(options: ProxyOptions, global: GlobalOptions) -> Result<bool, Failure> {
@@ -31,72 +32,89 @@ pub(crate) fn run(options: ProxyOptions, global: GlobalOptions) -> Result<bool, 
     ended
 }
 
-async fn serve(options: ProxyOptions, global: GlobalOptions) -> Result<bool, Failure> {
-    let policy = LivePolicy::new(options, global)?;
+async fn serve(options: ProxyOptions, mut global: GlobalOptions) -> Result<bool, Failure> {
+    let (address, file) = (options.remote.address()?, PolicyFile::pin(&mut global)?);
+    let settings = settings(&options, address.as_ref(), &file)?;
+    let journal = global.open_or_create_journal()?.inline_reads();
+    let policy = LivePolicy::new(settings, file, global, journal);
     let loaded = policy.current().await?;
-    let (server, input, output) = if policy.options.sandbox {
-        ServerProcess::start_sandboxed(policy.sandboxed_server(&loaded)?)?
-    } else {
-        ServerProcess::start(&policy.options.server, |it| policy.global.pass_tenant_to(it))?
+    let upstream = match address {
+        Some(address) => Upstream::over_http(address)?,
+        // A later edit of the policy does not change the sandbox.
+        None if options.sandbox => {
+            let refusals = RefusalLog::for_open_run(loaded.run.clone());
+            let command = options.sandbox_options.command(
+                &loaded.policy,
+                &options.server,
+                options.read_only,
+                refusals,
+            )?;
+            Upstream::on_stdio(ServerProcess::start_sandboxed(command)?)?
+        }
+        None => Upstream::on_stdio(ServerProcess::start(&options.server, |it| {
+            policy.global.pass_tenant_to(it)
+        })?)?,
     };
     // An earlier proxy may have been killed during a write, and could then tell nobody.
     spawn_local(loaded.run.send_missed_notifications());
     drop(loaded);
-    let input = pipe::Sender::from_owned_fd(input.into())?;
-    let output = pipe::Receiver::from_owned_fd(output.into())?;
     let (to_client, for_client) = mpsc::channel(64);
-    let (to_server, for_server) = mpsc::channel(64);
     let client_writer = spawn_local(write_all(stdio::output()?, for_client));
-    spawn_local(write_all(input, for_server));
-    let relay = Rc::new(Relay::new(policy, to_client, to_server));
+    let (relay, ending) = upstream.relay(policy, to_client);
 
-    let from_client = stdio::input()?;
-    let mut from_server = spawn_local(relay.clone().listen_to_server(BufReader::new(output)));
-    let client_ended = tokio::select! {
-        () = relay.clone().listen_to_client(BufReader::new(from_client)) => true,
-        _ = &mut from_server => false,
-    };
-    if client_ended {
-        // Let the running calls finish, then close the server's stdin and give it time to exit by itself.
-        relay.client_has_left.send_replace(true);
-        let server_is_up = tokio::select! {
-            _ = timeout(relay.grace().max(STEP), relay.calls_have_ended()) => true,
-            _ = &mut from_server => false,
-        };
-        relay.close_server();
-        if server_is_up {
-            let _ = timeout(STEP, &mut from_server).await;
-        }
-    }
-    from_server.abort();
-    relay.close_server();
-    let _ = spawn_blocking(|| drop(server)).await;
-    // No reply can come any more. Each write that the server still had now records its outcome as
-    // unknown, and each unanswered call tells the client.
-    relay.forget_replies();
-    let _ = timeout(STEP, relay.calls_have_ended()).await;
-    relay.close_client();
+    let mut from_client = BufReader::new(stdio::input()?);
+    let client_ended = ending
+        .after(async {
+            while let Some(frame) = frames::next(&mut from_client).await {
+                relay.take_from_client(frame).await;
+            }
+        })
+        .await;
     let _ = timeout(STEP, client_writer).await;
     if !client_ended {
-        writeln!(std::io::stderr(), "harness: the server has ended")?;
+        writeln!(io::stderr(), "harness: the server has ended")?;
     }
     Ok(client_ended)
+}
+
+fn settings(
+    options: &ProxyOptions,
+    address: Option<&Address>,
+    file: &PolicyFile,
+) -> io::Result<Settings> {
+    let policy = file.path().to_string_lossy();
+    let words = Vec::from_iter(options.server.iter().map(|word| word.to_string_lossy()));
+    // A remote server is the same from any folder. Its URL may hold a key, and the journal stores the scope.
+    let (server, scope) = match address.map(Address::fingerprint) {
+        Some(url) => (json!([policy, url]), json!([policy, url])),
+        None => {
+            (json!([policy, words]), json!([policy, words, env::current_dir()?.to_string_lossy()]))
+        }
+    };
+    Ok(Settings {
+        wait: Duration::from_secs(options.wait.into()),
+        grace: Duration::from_secs(options.grace.into()),
+        read_only: options.read_only,
+        dry_run: options.dry_run,
+        trust_annotations: options.trust_annotations,
+        max_result: options.max_result,
+        principal: options.requester.principal(),
+        run: options.run.clone().unwrap_or_else(|| gateways::new_run_name("mcp")),
+        scope: scope.to_string(),
+        server: server.to_string(),
+        uses_http: address.is_some(),
+        team: None,
+    })
 }
 
 /// Writes the queued lines until the queue is closed.
 async fn write_all(
     mut out: impl AsyncWrite + Unpin,
     mut lines: mpsc::Receiver<Outgoing>,
-) -> std::io::Result<()> {
-    while let Some(Outgoing { mut line, written }) = lines.recv().await {
-        // Growing the line by the usual doubling would waste much memory on a large one.
-        line.reserve_exact(1);
-        line.push('\n');
-        out.write_all(line.as_bytes()).await?;
-        out.flush().await?;
-        if let Some(written) = written {
-            let _ = written.send(());
-        }
+) -> io::Result<()> {
+    while let Some(Outgoing { line, written }) = lines.recv().await {
+        frames::write(&mut out, line).await?;
+        let _ = written.send(Arrival::Certain);
     }
     Ok(())
 }

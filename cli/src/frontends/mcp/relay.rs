@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 use std::time::Duration;
 
+use futures::future::LocalBoxFuture;
 use serde_json::{Value, json};
 use tokio::sync::{Mutex, mpsc, oneshot, watch};
 use tokio::time::timeout;
@@ -16,15 +17,26 @@ use super::result_rules::RulesByTask;
 use super::{max_result, outline};
 
 const LISTING_TIMEOUT: Duration = Duration::from_secs(5);
+/// A stateless client's first call may come before its server has started.
+const LISTING_TIMEOUT_WITH_HTTP: Duration = Duration::from_secs(30);
 
 /// A message from the server, as its line and its parsed fields, or why it cannot be used.
 pub(super) type Reply = Result<(String, Fields), String>;
 
-/// A line in the queue to the client or to the server.
-pub(super) struct Outgoing {
-    pub(super) line: String,
+/// A line in the queue to the client.
+pub(crate) struct Outgoing {
+    pub(crate) line: String,
     /// Is sent a signal once the line has been written.
-    pub(super) written: Option<oneshot::Sender<()>>,
+    pub(crate) written: oneshot::Sender<Arrival>,
+}
+
+/// Whether the client has a line that has been written.
+pub(crate) enum Arrival {
+    /// A pipe loses nothing.
+    Certain,
+    /// A network may. This says so in a few seconds.
+    #[cfg_attr(not(feature = "server"), allow(dead_code))]
+    Likely(LocalBoxFuture<'static, bool>),
 }
 
 /// A client's request about a task, such as `tasks/get`, which the server has not answered yet.
@@ -47,14 +59,16 @@ pub(super) struct AwaitedRound {
 /// The state that routing and all running calls share.
 ///
 /// Requests are keyed by their id as JSON text, so the number 7 and the string "7" stay apart.
-pub(super) struct Relay {
+pub(crate) struct Relay {
     pub(super) policy: LivePolicy,
     /// `None` once that side is closed.
     to_client: RefCell<Option<mpsc::Sender<Outgoing>>>,
-    to_server: RefCell<Option<mpsc::Sender<Outgoing>>>,
+    to_server: RefCell<Option<mpsc::Sender<String>>>,
     /// Makes calls reach the gateway in the order in which they came. If a call must wait for
     /// approval, a later write cannot then slip through before the barrier is up.
     pub(super) submit_lock: Mutex<()>,
+    /// The writes whose reply has been sent, and is not known to have arrived.
+    pub(super) in_transit: watch::Sender<Vec<Rc<Request>>>,
     /// The client's calls that have no reply yet. The value is true if the client cancelled the call.
     pub(super) open: watch::Sender<HashMap<String, bool>>,
     /// Where to send the server's reply to each request that the proxy itself waits for.
@@ -80,13 +94,14 @@ impl Relay {
     pub(super) fn new(
         policy: LivePolicy,
         to_client: mpsc::Sender<Outgoing>,
-        to_server: mpsc::Sender<Outgoing>,
+        to_server: mpsc::Sender<String>,
     ) -> Self {
         Self {
             policy,
             to_client: RefCell::new(Some(to_client)),
             to_server: RefCell::new(Some(to_server)),
             submit_lock: Mutex::default(),
+            in_transit: watch::Sender::default(),
             open: watch::Sender::default(),
             replies: RefCell::default(),
             rounds: RefCell::default(),
@@ -104,7 +119,7 @@ impl Relay {
     /// Shortens a tool's result to `--max-result`, if that is set. Returns whether anything was cut.
     /// `line` is the message that the result was parsed from. An outline of it always counts as cut.
     pub(super) fn limit_result(&self, result: &mut Value, query: &str, line: &str) -> bool {
-        self.policy.options.max_result.is_some_and(|words| {
+        self.policy.settings.max_result.is_some_and(|words| {
             max_result::fit(result, words as usize, query) || outline::has_too_many_values(line)
         })
     }
@@ -124,9 +139,31 @@ impl Relay {
                 };
             }
         };
-        if !matches!(timeout(LISTING_TIMEOUT, pages).await, Ok(Some(()))) {
+        let patience = if self.policy.settings.uses_http {
+            LISTING_TIMEOUT_WITH_HTTP
+        } else {
+            LISTING_TIMEOUT
+        };
+        if !matches!(timeout(patience, pages).await, Ok(Some(()))) {
             self.policy.set_listing(Listing::Unavailable);
         }
+    }
+
+    /// The schema of the tool that this request calls, if it calls one.
+    #[cfg(feature = "server")]
+    pub(crate) async fn schema_for(&self, request: &Value) -> Option<Value> {
+        let tool = request
+            .pointer("/params/name")?
+            .as_str()
+            .filter(|_| request.get("method") == Some(&"tools/call".into()))?;
+        if self.policy.needs_listing(tool) {
+            let _turn = self.submit_lock.lock().await;
+            // Many clients may have come at once, and the first has then fetched the list for all.
+            if self.policy.needs_listing(tool) {
+                self.list_tools(request).await;
+            }
+        }
+        self.policy.schema_of(tool)
     }
 
     /// Makes a request of the proxy's own, for the sake of the client's `call`. Returns `None` if the
@@ -155,19 +192,17 @@ impl Relay {
     /// Gives a request to the call that waits for it, or returns it if it is a new call.
     ///
     /// A further round must have that call's tool, arguments and `requestState`, so a client cannot reuse
-    /// an approval by changing any of these. A write that is sent again from its first round goes to
-    /// the waiting call too, which must end before the gateway lets an equal write begin.
+    /// an approval by changing any of these. A write that is sent again from its first round, or with another
+    /// state, goes to the waiting call too, which must end before the gateway lets an equal write begin.
     pub(super) fn offer_to_waiting_call(&self, request: Request) -> Option<Request> {
         let mut rounds = self.rounds.borrow_mut();
         rounds.retain(|round| !round.caller.is_closed());
-        let is_for = |round: &AwaitedRound| {
-            let fits = match request.is_further_round() {
-                true => round.state.as_ref() == request.request_state().filter(|s| !s.is_null()),
-                false => round.is_write,
-            };
-            fits && round.earlier.is_same_call(&request)
-        };
-        match rounds.iter().position(is_for) {
+        let is_same = |round: &AwaitedRound| round.earlier.is_same_call(&request);
+        let continued = rounds
+            .iter()
+            .position(|round| is_same(round) && request.continues(round.state.as_ref()));
+        match continued.or_else(|| rounds.iter().position(|round| is_same(round) && round.is_write))
+        {
             Some(position) => rounds.remove(position).caller.send(request).err(),
             None => Some(request),
         }
@@ -175,11 +210,11 @@ impl Relay {
 
     /// Queues a line for the client. The returned receiver resolves once the line has been written, and
     /// fails if it never will be.
-    pub(super) async fn send_to_client(&self, line: String) -> oneshot::Receiver<()> {
+    pub(super) async fn send_to_client(&self, line: String) -> oneshot::Receiver<Arrival> {
         let (written, is_written) = oneshot::channel();
         let sender = self.to_client.borrow().clone();
         if let Some(sender) = sender {
-            let _ = sender.send(Outgoing { line, written: Some(written) }).await;
+            let _ = sender.send(Outgoing { line, written }).await;
         }
         is_written
     }
@@ -187,7 +222,7 @@ impl Relay {
     /// Queues a line for the server. Returns false if the server's stdin is closed.
     pub(super) async fn send_to_server(&self, line: String) -> bool {
         let Some(sender) = self.to_server.borrow().clone() else { return false };
-        sender.send(Outgoing { line, written: None }).await.is_ok()
+        sender.send(line).await.is_ok()
     }
 
     pub(super) async fn calls_have_ended(&self) {
@@ -206,7 +241,7 @@ impl Relay {
 
     /// How long a call may go on after the client has left, or has cancelled it.
     pub(super) fn grace(&self) -> Duration {
-        Duration::from_secs(self.policy.options.grace.into())
+        self.policy.settings.grace
     }
 
     pub(super) fn server_is_open(&self) -> bool {

@@ -5,8 +5,9 @@ use std::fmt::Display;
 use agent_boundary::harness::{Call, ToolCall};
 use serde_json::{Value, json};
 
-use super::frames::{self, Fields};
+use super::frames::Fields;
 use super::live_policy::READ_RESOURCE;
+use crate::support::mcp::protocol;
 
 /// The JSON-RPC error code for a refusal that cannot be sent as a tool result. It is our own, and lies
 /// outside the range that JSON-RPC reserves.
@@ -41,13 +42,11 @@ impl Request {
         Ok(Self { key, message, call, tool_call: ToolCall::from_value(&bare).ok() })
     }
 
-    /// Whether this request says that it is a further round of a call.
-    pub(super) fn is_further_round(&self) -> bool {
-        self.request_state().is_some() || self.message.pointer("/params/inputResponses").is_some()
-    }
-
-    pub(super) fn request_state(&self) -> Option<&Value> {
-        self.message.pointer("/params/requestState")
+    /// Whether this request is the further round of a call that the server has given this `requestState`.
+    pub(super) fn continues(&self, state: Option<&Value>) -> bool {
+        let own = self.message.pointer("/params/requestState");
+        (own.is_some() || self.message.pointer("/params/inputResponses").is_some())
+            && own.filter(|it| !it.is_null()) == state
     }
 
     /// Whether both requests have the same tool and arguments.
@@ -61,11 +60,12 @@ impl Request {
         // A client that asked for a task would try to read any result as a task, so it gets an error.
         match self.tool_call.as_ref().filter(|_| self.message.pointer("/params/task").is_none()) {
             Some(tool_call) => tool_call.error(text).to_string(),
-            None => frames::error(
+            None => protocol::error(
                 self.message.get("id").unwrap_or(&Value::Null),
                 REFUSED,
                 &text.to_string(),
-            ),
+            )
+            .to_string(),
         }
     }
 

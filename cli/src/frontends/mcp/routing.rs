@@ -4,8 +4,9 @@
 use std::io::{self, Write};
 use std::rc::Rc;
 
+use futures::{Stream, StreamExt};
 use serde_json::{Value, json};
-use tokio::io::AsyncBufRead;
+use tokio::task::spawn_local;
 
 use super::call;
 use super::exchange::has_ended;
@@ -16,35 +17,31 @@ use super::outline;
 use super::relay::{Relay, TaskRequest};
 use super::request::Request;
 use super::result_rules::applied;
-
-const INVALID_REQUEST: i32 = -32600;
-
-const INTERNAL_ERROR: i32 = -32603;
+use crate::support::mcp::protocol::{self, INTERNAL_ERROR, INVALID_REQUEST, LOST_REPLY};
 
 impl Relay {
-    /// Routes the client's messages until its input ends. A message that cannot be routed gets an error
-    /// reply, and never reaches the server.
-    pub(super) async fn listen_to_client(self: Rc<Self>, mut input: impl AsyncBufRead + Unpin) {
-        while let Some(frame) = frames::next(&mut input).await {
-            let (id, why) = match frame {
-                Frame::Message(line, fields) => {
-                    let id = fields.get("id").filter(|_| fields.contains_key("method")).cloned();
-                    // Every key of a client's message is checked, and an outline does not have them all.
-                    if outline::has_too_many_values(&line) {
-                        (id, format!("it has more than the limit of {}", outline::LIMITS))
-                    } else {
-                        let Err(why) = self.route(line, fields).await else { continue };
-                        (id, why.into())
-                    }
+    /// Routes a client's message. One that cannot be routed gets an error reply, and never reaches the server.
+    pub(crate) async fn take_from_client(self: &Rc<Self>, frame: Frame) {
+        let (id, why) = match frame {
+            Frame::Message(line, fields) => {
+                let id = fields.get("id").filter(|_| fields.contains_key("method")).cloned();
+                // Every key of a client's message is checked, and an outline does not have them all.
+                if outline::has_too_many_values(&line) {
+                    (id, format!("it has more than the limit of {}", outline::LIMITS))
+                } else {
+                    let Err(why) = self.route(line, fields).await else { return };
+                    (id, why.into())
                 }
-                Frame::Unusable(why, mut fields) => {
-                    (fields.remove("id").filter(|_| fields.contains_key("method")), why)
-                }
-            };
-            let message = format!("harness did not pass this message on: {why}");
-            self.send_to_client(frames::error(&id.unwrap_or_default(), INVALID_REQUEST, &message))
-                .await;
-        }
+            }
+            Frame::Unusable(why, mut fields) => {
+                (fields.remove("id").filter(|_| fields.contains_key("method")), why)
+            }
+        };
+        let message = format!("harness did not pass this message on: {why}");
+        self.send_to_client(
+            protocol::error(&id.unwrap_or_default(), INVALID_REQUEST, &message).to_string(),
+        )
+        .await;
     }
 
     /// Routes one message of the client. `Err` says why it is refused.
@@ -103,8 +100,11 @@ impl Relay {
     }
 
     /// Routes the server's messages until its output ends.
-    pub(super) async fn listen_to_server(self: Rc<Self>, mut output: impl AsyncBufRead + Unpin) {
-        while let Some(frame) = frames::next(&mut output).await {
+    pub(super) async fn listen_to_server(
+        self: Rc<Self>,
+        mut output: impl Stream<Item = Frame> + Unpin,
+    ) {
+        while let Some(frame) = output.next().await {
             let (Frame::Message(_, fields) | Frame::Unusable(_, fields)) = &frame;
             if fields
                 .get("method")
@@ -115,7 +115,10 @@ impl Relay {
             let id = fields.get("id").filter(|_| !fields.contains_key("method")).cloned();
             let key = id.as_ref().map(Value::to_string).unwrap_or_default();
             let reply = match frame {
-                Frame::Message(line, fields) => Ok((line, fields)),
+                Frame::Message(line, fields) => match lost_reply(&fields) {
+                    Some(why) => Err(why.into()),
+                    None => Ok((line, fields)),
+                },
                 Frame::Unusable(why, _) => {
                     Err(format!("the server's message cannot be passed on: {why}"))
                 }
@@ -127,7 +130,11 @@ impl Relay {
                     _ = self.send_to_client(self.observe(&key, line, fields)).await
                 }
                 (None, Err(why), Some(id)) => {
-                    _ = self.send_to_client(frames::error(&id, INTERNAL_ERROR, &why)).await
+                    self.listings.borrow_mut().remove(&key);
+                    self.task_requests.borrow_mut().remove(&key);
+                    _ = self
+                        .send_to_client(protocol::error(&id, INTERNAL_ERROR, &why).to_string())
+                        .await
                 }
                 (None, Err(why), None) => _ = writeln!(io::stderr(), "harness: {why}"),
             }
@@ -137,15 +144,24 @@ impl Relay {
     /// Looks at a server's message that no call waits for, and returns the line to pass on. A list of
     /// tools is recorded and filtered, a task's result is shortened, and a task's end is told to its call.
     /// Whatever a tool may have written into the message is masked first.
-    fn observe(&self, key: &str, line: String, fields: Fields) -> String {
+    fn observe(self: &Rc<Self>, key: &str, line: String, fields: Fields) -> String {
         let task = self.task_requests.borrow().get(key).map(|request| request.task.clone());
         let rules =
             self.rules_by_task.rules_for(&fields, task.as_deref(), || self.policy.every_mask());
         let (line, mut fields) = applied(&rules, line, fields);
-        if self.listings.borrow_mut().remove(key)
-            && self.policy.learn_tools(fields.get_mut("result").unwrap_or(&mut Value::Null))
-        {
-            return json!(fields).to_string();
+        // A client may take the id "7" for 7, so a list is also known by its shape.
+        let has_tools = fields
+            .get("result")
+            .and_then(|result| result.get("tools"))
+            .is_some_and(Value::is_array);
+        if self.listings.borrow_mut().remove(key) || has_tools {
+            let is_changed =
+                self.policy.learn_tools(fields.get_mut("result").unwrap_or(&mut Value::Null));
+            let relay = self.clone();
+            spawn_local(async move { relay.policy.pin_first_list().await });
+            if is_changed {
+                return json!(fields).to_string();
+            }
         }
         if fields
             .get("method")
@@ -175,6 +191,14 @@ impl Relay {
             let _ = caller.send(reported_error(message).map_or(Ok(()), Err));
         }
     }
+}
+
+/// Why no reply came, if this is what the transport for HTTP sends in place of one.
+fn lost_reply(message: &Fields) -> Option<&str> {
+    let error = message
+        .get("error")
+        .filter(|error| error.get("code").is_some_and(|code| code == LOST_REPLY))?;
+    error.get("message")?.as_str()
 }
 
 /// Whether a server might read this resource URI as a local file, so that the policy must decide it.

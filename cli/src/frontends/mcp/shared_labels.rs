@@ -3,10 +3,11 @@
 
 use std::env;
 
-use agent_boundary::gateway::{Error, Gateway, Principal, Run, RunOptions};
+use agent_boundary::gateway::{Error, Gateway, Run, RunOptions};
 use agent_boundary::policy::Policy;
 use serde_json::Value;
 
+use super::settings::Settings;
 use crate::frontends::hook::hosts::Host;
 use crate::support::notes::{RUNS_OF_CALLS, short_hash};
 
@@ -15,18 +16,18 @@ fn has_labels(policy: &Policy) -> bool {
     policy.acts_on_labels() || !policy.labels().is_empty()
 }
 
-/// Opens the run `name`, with the options that `options` gives for a name.
+/// Opens the settings' run, with the options that `options` gives for a name.
 ///
 /// A run is bound to the scope of the proxy that opened it, because an approval for one server must
 /// not count for another. So each further proxy gets the run `NAME@HASH`, which shares labels with it.
 pub(super) async fn open_run(
     (policy, gateway): (&Policy, &Gateway),
-    (name, scope): (&str, &str),
+    Settings { run: name, scope, principal, team, .. }: &Settings,
     options: impl Fn(&str) -> RunOptions,
-    principal: Principal,
 ) -> Result<Run, Error> {
     let is_anothers = async || {
-        has_labels(policy) && gateway.status(name).await.is_ok_and(|run| run.scope != scope)
+        (has_labels(policy) || team.is_some())
+            && gateway.status(name).await.is_ok_and(|run| run.scope != *scope)
     };
     if !is_anothers().await {
         let opened = gateway.open(options(name), principal.clone()).await;
@@ -36,7 +37,7 @@ pub(super) async fn open_run(
         }
     }
     let own = format!("{name}@{:.8}", short_hash(scope));
-    Ok(gateway.open(options(&own), principal).await?.sharing_labels_with(name))
+    Ok(gateway.open(options(&own), principal.clone()).await?.sharing_labels_with(name))
 }
 
 /// The run, sharing labels with the hook's run of the conversation that sent this request.

@@ -115,6 +115,11 @@ impl Engine {
         &self.global
     }
 
+    #[cfg(feature = "server")]
+    pub(super) fn journal(&self) -> Journal {
+        self.journal.clone()
+    }
+
     /// The last version of the policy that loaded, without a look at its file.
     pub(super) fn last_loaded(&self) -> Arc<Loaded> {
         lock(&self.policy).loaded.clone()

@@ -19,7 +19,8 @@ use super::policy_watch::PolicyWatch;
 use super::terminal;
 use crate::support::gateways;
 use crate::support::locations;
-use crate::support::mcp_server_process::ServerProcess;
+use crate::support::mcp::address::Address;
+use crate::support::mcp::process::ServerProcess;
 use crate::support::observing::Announcer;
 use crate::support::refusal_log::RefusalLog;
 use crate::support::{Failure, GlobalOptions};
@@ -249,16 +250,26 @@ impl Setup {
     ) -> Result<Servers, Failure> {
         // A server from `[servers]` starts in the policy's folder. The one given after `--` starts in the
         // folder in which the run began.
-        let from_policy = policy
-            .servers()
-            .map(|(_, words)| (words, self.policy.parent().unwrap_or(&self.folder)));
+        let mut wanted = Vec::new();
+        for (_, entry) in policy.servers() {
+            wanted.push((
+                Address::of(&entry)?,
+                entry.command,
+                self.policy.parent().unwrap_or(&self.folder),
+            ));
+        }
+        wanted
+            .extend((!self.server.is_empty()).then(|| (None, self.server.clone(), &*self.folder)));
+        let addresses = wanted.iter().filter_map(|(address, ..)| address.as_ref());
+        let credentials = Vec::from_iter(addresses.flat_map(|it| it.secret_variables.clone()));
         let mut servers = Servers::default();
         let mut missing_tools = policy.guarded_tools();
-        for (words, folder) in
-            from_policy.chain((!self.server.is_empty()).then_some((&*self.server, &*self.folder)))
-        {
+        for (address, words, folder) in wanted {
+            let name = address.as_ref().map(Address::origin).or(words.first().cloned());
             let words: Vec<_> = words.iter().map(Into::into).collect();
-            let (server, input, output) = if self.sandbox {
+            let (server, input, output) = if let Some(address) = address {
+                ServerProcess::start_remote(address)?
+            } else if self.sandbox {
                 let latest_options = latest_options.clone();
                 let refusals = RefusalLog::for_unopened_run(
                     gateway.clone(),
@@ -275,8 +286,11 @@ impl Setup {
                 )?
             } else {
                 ServerProcess::start(&words, |command| {
-                    // The providers' API keys are for the loop. A server could put them into a result.
-                    for key in Provider::KEYS {
+                    // The providers' API keys are for the loop, and a remote server's are for that
+                    // server. This one could put them into a result.
+                    for key in
+                        Provider::KEYS.iter().copied().chain(credentials.iter().map(String::as_str))
+                    {
                         command.env_remove(key);
                     }
                     global.pass_tenant_to(command);
@@ -284,9 +298,8 @@ impl Setup {
                 })?
             };
             servers.processes.push(server);
-            let mut listed = McpServer::connect(input, output).map_err(|error| {
-                Failure::about(words.first().cloned().unwrap_or_default(), error)
-            })?;
+            let mut listed = McpServer::connect(input, output)
+                .map_err(|error| Failure::about(name.unwrap_or_default(), error))?;
             if let Some(seconds) = self.tool_timeout {
                 listed = listed.timeout(Duration::from_secs(seconds.into()));
             }

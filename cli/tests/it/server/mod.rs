@@ -23,6 +23,7 @@ use crate::{Project, Ran, feed};
 
 const POLICY: &str = r#"version = 1
 approvals.barrier = "per-action"
+servers."{name}" = ["true"]
 [tools]
 pay = {}
 look = { effect = "read" }

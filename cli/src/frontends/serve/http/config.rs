@@ -93,6 +93,9 @@ pub(super) struct Limits {
     pub requests_at_once: NonZeroU32,
     pub lease: Span,
     pub session: Span,
+    /// For each token.
+    pub mcp_sessions: NonZeroU32,
+    pub mcp_idle: Span,
 }
 
 impl Default for Limits {
@@ -105,6 +108,8 @@ impl Default for Limits {
             requests_at_once: count(256),
             lease: Span(Duration::from_secs(30)),
             session: Span(Duration::from_secs(12 * 60 * 60)),
+            mcp_sessions: count(256),
+            mcp_idle: Span(Duration::from_secs(60 * 60)),
         }
     }
 }

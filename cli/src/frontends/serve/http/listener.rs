@@ -4,16 +4,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use hyper::Request;
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::graceful::{GracefulShutdown, Watcher};
 use hyper_util::service::TowerToHyperService;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 use tokio::time::{sleep, timeout};
 
+use super::connection::Requests;
 use super::server::{Server, Trouble};
 use super::tls::Certificate;
 
@@ -73,11 +77,17 @@ async fn speak_http(
     routes: Router,
     watcher: Watcher,
 ) {
+    let (routes, requests) = (TowerToHyperService::new(routes), watch::Sender::new(()));
+    let service = service_fn(move |mut request: Request<Incoming>| {
+        requests.send_replace(());
+        request.extensions_mut().insert(Requests(requests.subscribe()));
+        routes.call(request)
+    });
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(HEAD_TIMEOUT)
         .max_buf_size(MAX_HEAD_BYTES)
-        .serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes));
+        .serve_connection(TokioIo::new(stream), service);
     // An error here is the client's: it has left, was too slow, or did not speak HTTP.
     let _ = watcher.watch(connection).await;
 }

@@ -11,6 +11,7 @@
 //! | `credentials.rs`, `limits.rs` | Who sent a request, and how much they may send |
 //! | `protocol.rs` | `POST /v1/OP`. `op_table.rs` says who may send each op, and `authority.rs` holds a request to its credential |
 //! | `calls.rs`, `hooks.rs` | The ops of a program that runs tools, and those of a coding agent's hook |
+//! | `mcp/`, `connection.rs` | The policy's MCP servers, and whether a reply of theirs has arrived |
 //! | `page.rs`, `sessions.rs`, `oidc.rs` | The approver's page, and signing in to it |
 //! | `webhooks/`, `metrics/` | Follow the receipts |
 //! | `openapi.rs` | Describes the routes |
@@ -18,10 +19,12 @@
 mod authority;
 mod calls;
 mod config;
+mod connection;
 mod credentials;
 mod hooks;
 mod limits;
 mod listener;
+mod mcp;
 mod metrics;
 mod oidc;
 mod op_table;
@@ -77,8 +80,13 @@ pub(crate) fn run(
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         greet(&server, socket.local_addr()?, global).await?;
 
-        let serving =
-            tokio::spawn(listener::serve(socket, tls, routes::all(&server), server.clone()));
+        let (mcp_host, mcp_has_ended) = mcp::start(server.clone())?;
+        let serving = tokio::spawn(listener::serve(
+            socket,
+            tls,
+            routes::all(&server, mcp_host),
+            server.clone(),
+        ));
         let sending = tokio::spawn(webhooks::send_all(server.clone()));
         tokio::spawn(sweep(server.clone()));
         tokio::spawn(oidc::check_provider(server.clone()));
@@ -88,7 +96,9 @@ pub(crate) fn run(
         }
         server.stop();
         // A request that is cut off here is no worse than one that a crash cuts off.
-        let _ = timeout(TIME_TO_STOP, async { (serving.await, sending.await) }).await;
+        let _ =
+            timeout(TIME_TO_STOP, async { (serving.await, mcp_has_ended.await, sending.await) })
+                .await;
         Ok(())
     })
 }

@@ -72,6 +72,20 @@ pub(super) fn document() -> Value {
         ),
     ];
     paths.extend(others.map(|(path, operation)| (path.into(), json!({"get": operation}))));
+    let of_mcp = |id, summary| {
+        json!({
+            "operationId": id, "summary": summary,
+            "description": "It takes the token of an agent. The MCP specification describes the headers and the messages.",
+            "responses": {"default": {"description": "As Streamable HTTP says"}},
+        })
+    };
+    let parameter = |name, place| json!({"name": name, "in": place, "required": place == "path", "schema": {"type": "string"}});
+    paths.insert("/mcp/{name}".into(), json!({
+        "parameters": [parameter("name", "path"), parameter("run", "query"), parameter("tenant", "query")],
+        "post": of_mcp("mcp", "Send one message to an MCP server of the policy's `[servers]`"),
+        "get": of_mcp("mcp_listen", "Open the stream of an MCP session"),
+        "delete": of_mcp("mcp_end", "End an MCP session"),
+    }));
     json!({
         "openapi": "3.1.0",
         "info": {

@@ -11,13 +11,14 @@ use axum::response::Response;
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use serde_json::{Value, json};
+use tokio::sync::mpsc::UnboundedSender;
 
 use super::op_table::OPS;
 use super::server::Server;
-use super::{metrics, openapi, page, protocol};
+use super::{mcp, metrics, openapi, page, protocol};
 use crate::frontends::serve::replies::{Fault, FaultKind};
 
-pub(super) fn all(server: &Arc<Server>) -> Router {
+pub(super) fn all(server: &Arc<Server>, mcp_host: UnboundedSender<mcp::Job>) -> Router {
     let mut routes = Router::new();
     for row in OPS {
         let handle = move |State(server), headers: HeaderMap, body: Body| {
@@ -26,6 +27,7 @@ pub(super) fn all(server: &Arc<Server>) -> Router {
         routes = routes.route(&format!("/v1/{}", row.name), post(handle));
     }
     routes
+        .route(mcp::ROUTE, mcp::route(mcp_host))
         .route("/healthz", get(health))
         .route("/metrics", get(metrics::scrape))
         .route("/openapi.json", get(async || Json(openapi::document())))
