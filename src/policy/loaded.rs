@@ -194,6 +194,12 @@ impl Policy {
             .map(|(name, server)| (name.as_str(), server.value.entry()))
     }
 
+    /// Whether this tool's calls have a business key.
+    #[doc(hidden)]
+    pub fn has_key(&self, tool: &str) -> bool {
+        self.compiled.tools.named(tool).iter().any(|tool| tool.table.key.is_some())
+    }
+
     /// Whether `mcp.pin_tools` is set.
     #[doc(hidden)]
     pub fn pins_tools(&self) -> bool {

@@ -28,3 +28,21 @@ pub(crate) fn root_cause(error: reqwest::Error) -> String {
     let causes = std::iter::successors(Some(&error as &dyn Error), |error| (*error).source());
     causes.last().map(ToString::to_string).unwrap_or_default()
 }
+
+/// Why a request failed, and what to do if its cause is one of the usual mistakes with TLS.
+pub(crate) fn with_advice(error: reqwest::Error) -> String {
+    const ADVICE: [(&str, &str); 4] = [
+        (
+            "UnknownIssuer",
+            "to trust a certificate or an authority of your own, name its file in SSL_CERT_FILE",
+        ),
+        ("CaUsedAsEndEntity", "make the server's certificate with `basicConstraints=CA:FALSE`"),
+        ("InvalidContentType", "that port does not speak TLS, so try http://"),
+        ("invalid HTTP version", "that port may speak TLS, so try https://"),
+    ];
+    let cause = root_cause(error);
+    match ADVICE.iter().find(|(sign, _)| cause.contains(sign)) {
+        Some((_, advice)) => format!("{cause}; {advice}"),
+        None => cause,
+    }
+}

@@ -15,7 +15,7 @@ use serde_json::Value;
 use url::Url;
 
 use super::failure::Failure;
-use super::http::{check_encrypted, is_loopback, root_cause};
+use super::http::{check_encrypted, is_loopback, root_cause, with_advice};
 
 /// There is no option for the token, because other users can read a command line.
 const TOKEN_VARIABLE: &str = "HARNESS_TOKEN";
@@ -186,23 +186,5 @@ impl<T> Reply<T> {
             (_, Some(error)) => Err(Failure::Input(error.message)),
             (None, None) => Err(Failure::Input("the server's reply is empty".into())),
         }
-    }
-}
-
-/// Why a request failed, and what to do if its cause is one of the usual mistakes with TLS.
-fn with_advice(error: reqwest::Error) -> String {
-    const ADVICE: [(&str, &str); 4] = [
-        (
-            "UnknownIssuer",
-            "to trust a certificate or an authority of your own, name its file in SSL_CERT_FILE",
-        ),
-        ("CaUsedAsEndEntity", "make the server's certificate with `basicConstraints=CA:FALSE`"),
-        ("InvalidContentType", "that port does not speak TLS, so try http://"),
-        ("invalid HTTP version", "that port may speak TLS, so try https://"),
-    ];
-    let cause = root_cause(error);
-    match ADVICE.iter().find(|(sign, _)| cause.contains(sign)) {
-        Some((_, advice)) => format!("{cause}; {advice}"),
-        None => cause,
     }
 }

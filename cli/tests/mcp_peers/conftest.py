@@ -15,11 +15,9 @@ class Desk:
         self.folder, self.stack = folder, stack
         self.env = {"HOME": str(folder), "PATH": os.environ["PATH"]}
 
-    def start(self, *command, **variables):
-        pipes = {"stdout": subprocess.PIPE, "stderr": variables.pop("stderr", None)}
-        process = subprocess.Popen(
-            command, cwd=self.folder, env=self.env | variables, text=True, **pipes
-        )
+    def start(self, *command):
+        pipes = {"stdout": subprocess.PIPE, "stdin": subprocess.PIPE}
+        process = subprocess.Popen(command, cwd=self.folder, env=self.env, text=True, **pipes)
         self.stack.enter_context(process)
         self.stack.callback(process.terminate)
         return process

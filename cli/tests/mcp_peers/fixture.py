@@ -106,7 +106,7 @@ def result_of(request):
 
 def handle(message, send):
     if "method" not in message:
-        return answers.pop(message["id"]).put(message.get("result", {}))
+        return answers[message["id"]].put(message.get("result", {}))
     if "id" not in message:
         return None
     request = Request(message, send)

@@ -29,7 +29,13 @@ def required(role, revision):
 
 def run_suite(folder, role, revision, *options):
     """Each scenario's checks that passed, and the messages of those that failed."""
-    command = [MODULES / "node/bin/node", SUITE / "dist/index.js", role, "--requirements", revision]
+    command = [
+        os.environ["TEST_NODE_22"],
+        SUITE / "dist/index.js",
+        role,
+        "--requirements",
+        revision,
+    ]
     subprocess.run([*command, "-o", folder, *options], capture_output=True, check=False)
     results = {}
     for file in folder.rglob("checks.json"):

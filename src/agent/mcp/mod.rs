@@ -140,7 +140,7 @@ impl McpServer {
         Builder::new().spawn(move || shared.listen(BufReader::new(output)))?;
         let client = json!({"name": "harness", "version": env!("CARGO_PKG_VERSION")});
         let failed = |why| {
-            let why = if let NoResult::Declined(why) = why {
+            let why = if let NoResult::Declined(why) | NoResult::Broken(why) = why {
                 why
             } else {
                 "it has ended, or was silent for two minutes".into()
@@ -224,11 +224,10 @@ impl Connection {
 /// The result in a reply. Some servers send both fields, and set the one that does not apply to null.
 fn result_of(mut reply: Value) -> Result<Value, NoResult> {
     if let Some(error) = reply.get("error").filter(|error| !error.is_null()) {
-        if error.get("code").is_some_and(|code| code == LOST_REPLY) {
-            return Err(NoResult::Lost);
-        }
         let message = error.get("message").and_then(Value::as_str);
-        return Err(NoResult::Declined(message.map_or_else(|| error.to_string(), Into::into)));
+        let why = message.map_or_else(|| error.to_string(), Into::into);
+        let is_lost = error.get("code").is_some_and(|code| code == LOST_REPLY);
+        return Err(if is_lost { NoResult::Broken(why) } else { NoResult::Declined(why) });
     }
     reply.get_mut("result").map(Value::take).ok_or(NoResult::Lost)
 }

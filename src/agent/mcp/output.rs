@@ -13,6 +13,8 @@ pub(super) enum NoResult {
     Declined(String),
     /// The request was sent, and no usable reply came. It may have taken effect.
     Lost,
+    /// The same over HTTP, for this reason.
+    Broken(String),
     /// No reply came within this time. The request may have taken effect, or may still do so.
     TimedOut(Duration),
 }
@@ -40,6 +42,7 @@ pub(super) fn output(reply: Result<Value, NoResult>) -> Result<String, ToolError
     let result = reply.map_err(|failure| match failure {
         NoResult::Declined(why) => ToolError::from(why),
         NoResult::Lost => Unknown("the server ended, or its reply could not be read".into()).into(),
+        NoResult::Broken(why) => Unknown(why).into(),
         NoResult::TimedOut(time) => {
             Unknown(format!("the server did not answer within {} s", time.as_secs_f64())).into()
         }

@@ -1,9 +1,12 @@
 //! The entries of `[servers]`, and the table `[mcp]`.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
+use serde::de::{MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
 
 /// What holds for every MCP server behind the proxy.
 #[derive(Default, Deserialize, JsonSchema)]
@@ -15,11 +18,8 @@ pub(crate) struct Mcp {
 }
 
 /// A server's command as a list of words, or a table.
-#[derive(Clone, Deserialize, JsonSchema)]
-#[serde(
-    untagged,
-    expecting = "expected the words of a command, or a table with `command` and `env`, or with `url`, `headers`, `client_id` and `timeout`"
-)]
+#[derive(Clone, JsonSchema)]
+#[serde(untagged)]
 pub(crate) enum WrittenServer {
     Words(Vec<String>),
     Table(McpEntry),
@@ -44,6 +44,33 @@ pub struct McpEntry {
     pub timeout: Option<u32>,
 }
 
+/// A derived one would try both forms, and could then not say which key is wrong.
+impl<'de> Deserialize<'de> for WrittenServer {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Either;
+
+        impl<'de> Visitor<'de> for Either {
+            type Value = WrittenServer;
+
+            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str(
+                    "a list with the words of a command, or a table with `command` or `url`",
+                )
+            }
+
+            fn visit_seq<A: SeqAccess<'de>>(self, words: A) -> Result<WrittenServer, A::Error> {
+                Vec::deserialize(SeqAccessDeserializer::new(words)).map(WrittenServer::Words)
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, keys: A) -> Result<WrittenServer, A::Error> {
+                McpEntry::deserialize(MapAccessDeserializer::new(keys)).map(WrittenServer::Table)
+            }
+        }
+
+        deserializer.deserialize_any(Either)
+    }
+}
+
 impl WrittenServer {
     pub(crate) fn entry(&self) -> McpEntry {
         match self.clone() {
@@ -63,6 +90,9 @@ impl McpEntry {
         };
         match &self.url {
             None if self.command.is_empty() => Some("write the words of the server's command"),
+            None if self.env.iter().any(|name| name.contains('=')) => {
+                Some("write only the names of variables in `env`")
+            }
             None if has_keys_of_url => Some("`headers`, `client_id` and `timeout` need a `url`"),
             Some(_) if !self.command.is_empty() || !self.env.is_empty() => {
                 Some("write either `url`, or `command` and `env`")
@@ -70,7 +100,7 @@ impl McpEntry {
             Some(_) if self.timeout == Some(0) => Some("write a timeout of at least one second"),
             // The journal stores the policy's text, and other users can read a command line.
             Some(_) if self.headers.iter().any(is_written_out) => Some(
-                "keep a credential in a variable, and name that in the header, as in `Bearer $TOKEN`",
+                "keep a credential in a variable, and name that in the header, as in 'Bearer $TOKEN'. A shell needs those single quotes",
             ),
             _ => None,
         }

@@ -20,6 +20,8 @@ pub(crate) struct Draft {
     pub text: String,
     /// A call that the user is invited to try.
     pub trial: Value,
+    /// The tools as the server listed them.
+    pub listed: Vec<Value>,
 }
 
 /// Asks a server that has just been started, and drafts a table for each of its tools.
@@ -50,7 +52,7 @@ pub(crate) fn from_server((server, input, output): Started) -> Result<Draft, Fai
     if !commented.is_empty() {
         text += &format!("\n{}{commented}{}", provenance::HEADING, provenance::section(&sources));
     }
-    Ok(Draft { text, trial: trial(&all_lines) })
+    Ok(Draft { text, trial: trial(&all_lines), listed: listed.declarations().into() })
 }
 
 /// An example call for the first tool in `tables`, with a value for each argument that its table

@@ -14,9 +14,11 @@ use std::path::Path;
 
 use agent_boundary::harness::visible;
 use clap::ValueEnum;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::support::locations::POLICY;
+use crate::frontends::mcp::pins::Pins;
+use crate::frontends::mcp::proxy;
+use crate::support::locations::{self, POLICY};
 use crate::support::mcp::address::{Address, UrlOptions};
 use crate::support::mcp::process::ServerProcess;
 use crate::support::{Failure, GlobalOptions, observing, repository, sandbox, whole_file};
@@ -102,13 +104,15 @@ struct Starter {
     notes: String,
     /// The coding agents whose hooks the user is told to install.
     agents: &'static [&'static str],
+    /// The tools to pin, if it was drafted from a server's list.
+    listed: Vec<Value>,
 }
 
 impl Starter {
     /// `presets` is the inside of the policy's `presets = […]`.
     fn new(presets: &str, sections: &[&str], trial: &str) -> Self {
         let text = format!("{}\n{}", HEAD.replace("PRESETS", presets), sections.join("\n"));
-        Self { text, trial: trial.into(), notes: String::new(), agents: &[] }
+        Self { text, trial: trial.into(), notes: String::new(), agents: &[], listed: Vec::new() }
     }
 
     /// A policy for the coding agents of these names.
@@ -188,16 +192,19 @@ impl Starter {
 
     /// Starts the server to learn its tools.
     fn for_command(command: &[OsString]) -> Result<Self, Failure> {
-        let draft::Draft { text, trial } =
+        let draft::Draft { text, trial, listed } =
             draft::from_server(ServerProcess::start(command, |_| {})?)?;
-        Ok(Self::new("", &[SERVER_PATHS, NO_HOSTS, PINS, &text, SANDBOX], &trial.to_string()))
+        Ok(Self {
+            listed,
+            ..Self::new("", &[SERVER_PATHS, NO_HOSTS, PINS, &text, SANDBOX], &trial.to_string())
+        })
     }
 
     /// A remote server touches no file here, so its policy also suits a team's server.
     fn for_remote(address: Address) -> Result<Self, Failure> {
-        let draft::Draft { text, trial } =
+        let draft::Draft { text, trial, listed } =
             draft::from_server(ServerProcess::start_remote(address)?)?;
-        Ok(Self::new("", &[NO_HOSTS, PINS, &text], &trial.to_string()))
+        Ok(Self { listed, ..Self::new("", &[NO_HOSTS, PINS, &text], &trial.to_string()) })
     }
 
     /// Adds the mode. A server's drafted labels are turned on too: a label alone stops nothing, and without
@@ -217,12 +224,13 @@ fn commented_out(text: &str) -> String {
 }
 
 pub(crate) fn run(options: &Options, global: &GlobalOptions) -> Result<(), Failure> {
-    let starter = match options.remote.address()? {
+    let address = options.remote.address()?;
+    let starter = match address.clone() {
         Some(address) => Starter::for_remote(address)?,
         None if options.server.is_empty() => Starter::for_preset(options.preset, options.observe),
         None => Starter::for_command(&options.server)?,
     };
-    let Starter { text, trial, notes, agents } =
+    let Starter { text, trial, notes, agents, listed } =
         if options.observe { starter.observing() } else { starter };
     let file = global.named_policy().unwrap_or(POLICY.into());
     let write = if options.force { whole_file::replace } else { whole_file::create };
@@ -234,6 +242,17 @@ pub(crate) fn run(options: &Options, global: &GlobalOptions) -> Result<(), Failu
             _ => Failure::about(&file, error),
         },
     )?;
+    let whole_path = locations::absolute(&file)?;
+    if !listed.is_empty() {
+        let server = proxy::identity(&whole_path, address.as_ref(), &options.server).to_string();
+        let pin = |journal| Ok(Pins::new(&server, false, "", journal).pin_anew(&listed)?);
+        if let Err(why) = global.open_or_create_journal().and_then(pin) {
+            writeln!(
+                io::stderr(),
+                "warning: the tools will only be pinned when the proxy first sees them: {why}"
+            )?;
+        }
+    }
     let name = file.to_string_lossy();
     let flag = shlex::try_quote(&name).ok().filter(|_| name != POLICY);
     let flag = visible(&flag.map(|name| format!(" --policy {name}")).unwrap_or_default());
@@ -262,7 +281,8 @@ pub(crate) fn run(options: &Options, global: &GlobalOptions) -> Result<(), Failu
     } else if options.remote.url.is_some() {
         writeln!(
             out,
-            "\nNext:\n  Have your client start `harness mcp{flag} --url URL`, with the same --header if you gave one."
+            "\nNext:\n  Have your client start `harness mcp --policy {} --url URL`, with the options that you gave here.",
+            visible(&whole_path.to_string_lossy())
         )?;
     } else if options.observe {
         writeln!(

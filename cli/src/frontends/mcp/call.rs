@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use agent_boundary::gateway::{self, Action, Run, StoppedKind};
+use agent_boundary::gateway::{self, Action, Finding, Gateway, Principal, Run, State, StoppedKind};
 use agent_boundary::harness::{Decision, Ruling, visible};
 use agent_boundary::support::labels::TOOL_CHANGE_FACT;
 use serde_json::{Value, json};
@@ -173,7 +173,12 @@ impl GuardedCall {
             () = outdated => return Ok(Ended::Outdated),
             outcome = ticket.run_async(forward) => outcome,
         };
+        let unsent = self.exchange.unsent.take();
+        if unsent.is_some() && is_write {
+            record_absence(gateway, &action, policy.has_key(tool)).await;
+        }
         let (line, notice, is_replay) = match outcome {
+            _ if let Some(line) = unsent => (line, None, false),
             Ok(Ok(output)) => {
                 let may_be_meant_anew = output.replayed && settings.team.is_some();
                 let notice = output.notice().or(may_be_meant_anew.then(|| REPLAYED.into()));
@@ -223,19 +228,19 @@ impl GuardedCall {
         let lock = if is_write { Some(self.relay.submit_lock.lock().await) } else { None };
         match self.exchange.answer(reply).await.filter(|_| is_write) {
             None => {}
-            // A client that closes each connection at once looks like one that is cut off. So a replay counts as
-            // delivered, or that client could never make the same write again.
-            Some(Arrival::Likely(has_arrived)) if !is_replay => {
+            Some(Arrival::Likely(arrival)) => {
                 self.relay.in_transit.send_modify(|writes| writes.push(request.clone()));
                 drop(lock);
-                if has_arrived.await {
+                // A client that closes each connection at once looks like one that is cut off. So a replay that was
+                // sent counts as delivered, or that client could never make the same write again.
+                if arrival.await.is_some_and(|has_arrived| has_arrived || is_replay) {
                     let _ = run.delivered(&action).await;
                 }
                 self.relay
                     .in_transit
                     .send_modify(|writes| writes.retain(|it| !Rc::ptr_eq(it, request)));
             }
-            Some(_) => _ = run.delivered(&action).await,
+            Some(Arrival::Certain) => _ = run.delivered(&action).await,
         }
         Ok(Ended::Answered)
     }
@@ -315,4 +320,16 @@ async fn dry_run(run: &Run, request: &Request, ruling: &Ruling) -> String {
         text += &format!("\n  {rule}{}", visible(stopped.reason()));
     }
     text
+}
+
+/// Frees the business key of a write that never reached the server, and settles it if its tool takes every error for an
+/// unknown outcome. Otherwise a server that was down for a moment would leave a person an order to resolve for each call.
+async fn record_absence(gateway: &Gateway, action: &str, has_key: bool) {
+    if let Ok(entry) = gateway.find(action).await
+        && (has_key || entry.state() == State::Unknown)
+    {
+        let proxy =
+            entry.approver_role().into_iter().fold(Principal::new("harness"), Principal::role);
+        let _ = gateway.resolve(&entry, proxy.because("it was not sent"), Finding::Absent).await;
+    }
 }

@@ -17,6 +17,7 @@ use super::frames::Fields;
 use super::relay::{Arrival, AwaitedRound, Relay, Reply};
 use super::request::Request;
 use super::result_rules::applied;
+use crate::support::mcp::protocol::NOT_SENT;
 
 /// How long to wait for a reply once the server has been told that a call is cancelled.
 const AFTER_CANCEL: Duration = Duration::from_secs(10);
@@ -34,11 +35,18 @@ pub(super) struct Exchange {
     unanswered: RefCell<Option<Rc<Request>>>,
     /// An equal call with which the client has started over. It is handled once this one has ended.
     pub(super) successor: RefCell<Option<Request>>,
+    /// The reply for the client, if the transport says that the call never reached the server.
+    pub(super) unsent: RefCell<Option<String>>,
 }
 
 impl Exchange {
     pub(super) fn new(relay: Rc<Relay>, request: Rc<Request>) -> Self {
-        Self { relay, unanswered: Some(request).into(), successor: RefCell::default() }
+        Self {
+            relay,
+            unanswered: Some(request).into(),
+            successor: RefCell::default(),
+            unsent: RefCell::default(),
+        }
     }
 
     /// The tool, as the gateway sees it. Returns the server's last reply to the call itself.
@@ -53,6 +61,7 @@ impl Exchange {
         if let Err(error) = action.reveals_output().await {
             return Err(CallFailure::Error { text: format!("Not run: {error}"), line: None });
         }
+        let first_round = request.clone();
         loop {
             let (caller, mut reply) = oneshot::channel();
             self.relay.replies.borrow_mut().insert(request.key.clone(), caller);
@@ -82,6 +91,16 @@ impl Exchange {
             match continuation {
                 Continuation::None => {
                     let text = reported_error(&fields).unwrap_or_default();
+                    let is_unsent = fields
+                        .get("error")
+                        .and_then(|error| error.get("code"))
+                        .is_some_and(|code| code == NOT_SENT);
+                    if is_unsent
+                        && self.relay.policy.settings.uses_http
+                        && Rc::ptr_eq(&request, &first_round)
+                    {
+                        self.unsent.replace(Some(line.clone()));
+                    }
                     return Err(CallFailure::Error { text, line: Some(line) });
                 }
                 Continuation::Task(task) => {

@@ -68,7 +68,12 @@ impl LivePolicy {
         journal: Journal,
     ) -> Self {
         Self {
-            pins: Pins::new(&settings, global.tenant_name(), journal.clone()),
+            pins: Pins::new(
+                &settings.server,
+                settings.team.is_some(),
+                global.tenant_name(),
+                journal.clone(),
+            ),
             pins_tools: Cell::new(false),
             journal,
             settings,
@@ -171,7 +176,7 @@ impl LivePolicy {
         let (mut is_news, listing) =
             (false, if is_last { Listing::Complete } else { Listing::Incomplete });
         for mut tool in tools.iter().cloned() {
-            self.pins.see(&name(&tool), &tool);
+            self.pins.see(&tool);
             if self.tools.borrow().get(&name(&tool)) == Some(&tool) {
                 continue;
             }

@@ -35,7 +35,7 @@ pub(crate) mod live_policy;
 mod max_result;
 pub(crate) mod options;
 mod outline;
-mod pins;
+pub(crate) mod pins;
 pub(crate) mod proxy;
 pub(crate) mod relay;
 mod request;

@@ -5,28 +5,36 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::time::Duration;
 
 use agent_boundary::gateway::{Error, Gateway, Journal};
 use agent_boundary::harness::Boundary;
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
+use similar::{ChangeTag, DiffOp, TextDiff};
 
-use super::settings::Settings;
 use crate::support::output::shortened;
 use crate::support::tokens::hash;
 
-/// How many definitions of one tool are kept: of those that a person has accepted, and of those that wait for that.
-const MAX_VERSIONS: usize = 8;
+/// How many accepted definitions of one tool are kept besides its first.
+const MAX_ACCEPTED: usize = 8;
+/// This is more than that, so a full queue always holds a definition that asks.
+const MAX_UNCHECKED: usize = 32;
 const MAX_DIFFERENCE_CHARS: usize = 4000;
-/// How many unchanged characters are shown on each side of a change in a text.
-const CONTEXT: usize = 30;
+/// How many unchanged words and spaces are shown on each side of a change in a text.
+const CONTEXT: usize = 12;
 
-pub(super) struct Pins {
+/// The tools of a server by their names.
+type List = BTreeMap<String, Value>;
+
+pub(crate) struct Pins {
     gateway: Gateway,
     table: &'static str,
     server: String,
     tenant: String,
     /// Each tool's definitions that this relay has passed on, and that are not known to be accepted, in their order.
     /// They outlast a new list. Otherwise a server could show the model one text, and then show us the old one.
+    /// A tool without any has been listed, and all that was shown of it is accepted.
     unchecked: RefCell<BTreeMap<String, Vec<Value>>>,
     /// The digests of the definitions that have been passed on.
     seen: RefCell<HashSet<String>>,
@@ -50,11 +58,12 @@ impl Change {
 }
 
 impl Pins {
-    pub(super) fn new(settings: &Settings, tenant: &str, journal: Journal) -> Self {
+    /// `server` says which server this is. A team's pins are in a table that an agent's login cannot change.
+    pub(crate) fn new(server: &str, is_of_team: bool, tenant: &str, journal: Journal) -> Self {
         Self {
             gateway: Gateway::new(Boundary::new(), journal),
-            table: if settings.team.is_some() { "pins" } else { "proxy pins" },
-            server: settings.server.clone(),
+            table: if is_of_team { "pins" } else { "proxy pins" },
+            server: server.into(),
             tenant: tenant.into(),
             unchecked: RefCell::default(),
             seen: RefCell::default(),
@@ -63,21 +72,24 @@ impl Pins {
     }
 
     /// Notes a tool of a `tools/list` result.
-    pub(super) fn see(&self, name: &str, tool: &Value) {
-        let mut definition = tool.clone();
-        // A model is not shown these, and their addresses often change.
-        definition
-            .as_object_mut()
-            .into_iter()
-            .for_each(|keys| keys.retain(|key, _| key != "_meta" && key != "icons"));
-        definition.sort_all_objects();
+    pub(super) fn see(&self, tool: &Value) {
+        let (name, definition) = definition_of(tool);
         let mut unchecked = self.unchecked.borrow_mut();
-        let versions = unchecked.entry(name.into()).or_default();
-        if versions.len() < MAX_VERSIONS
-            && self.seen.borrow_mut().insert(hash(&definition.to_string()))
-        {
+        let versions = unchecked.entry(name).or_default();
+        if self.seen.borrow_mut().insert(hash(&definition.to_string())) {
+            versions.truncate(MAX_UNCHECKED - 1);
             versions.push(definition);
         }
+    }
+
+    /// Pins these tools, in place of any first list. `harness init` does this with those that it drafts a policy from.
+    pub(crate) fn pin_anew(&self, tools: &[Value]) -> Result<(), Error> {
+        let (table, key, list) = (
+            self.table,
+            self.key_of_first_list(),
+            List::from_iter(tools.iter().map(definition_of)),
+        );
+        self.gateway.server_tables(true, move |tables| tables.set(table, &key, &list)).wait()
     }
 
     pub(super) fn has_seen(&self, tool: &str) -> bool {
@@ -90,19 +102,18 @@ impl Pins {
             return Ok(());
         }
         let first = |(name, versions): (&String, &Vec<Value>)| {
-            Some((self.key(json!([name])), versions.first()?.clone()))
+            Some((name.clone(), versions.first()?.clone()))
         };
-        let (table, marker, tools) = (
+        let (table, key, list) = (
             self.table,
-            self.key(json!([])),
-            Vec::from_iter(self.unchecked.borrow().iter().filter_map(first)),
+            self.key_of_first_list(),
+            List::from_iter(self.unchecked.borrow().iter().filter_map(first)),
         );
         let recorded = self.gateway.server_tables(true, move |tables| {
-            if tables.get::<u64>(table, &marker)?.is_some() {
-                return Ok(());
+            match tables.get::<IgnoredAny>(table, &key)? {
+                Some(_) => Ok(()),
+                None => tables.set(table, &key, &list),
             }
-            tools.iter().try_for_each(|(key, definition)| tables.set(table, key, definition))?;
-            tables.set(table, &marker, &tables.now())
         });
         recorded.await.map(|()| self.has_first_list.set(true))
     }
@@ -112,11 +123,15 @@ impl Pins {
         if self.unchecked.borrow().get(tool).is_some_and(Vec::is_empty) {
             return Ok(None);
         }
-        let (table, first, later) =
-            (self.table, self.key(json!([tool])), self.key(json!([tool, self.tenant])));
+        let (table, name, first, later) =
+            (self.table, tool.to_owned(), self.key_of_first_list(), self.key_of_accepted(tool));
         let accepted = self.gateway.server_tables(false, move |tables| {
-            let later: Vec<Value> = tables.get(table, &later)?.unwrap_or_default();
-            Ok(Vec::from_iter(tables.get(table, &first)?.into_iter().chain(later)))
+            let first = tables.get::<List>(table, &first)?.and_then(|mut list| list.remove(&name));
+            Ok(Vec::from_iter(
+                first
+                    .into_iter()
+                    .chain(tables.get::<Vec<Value>>(table, &later)?.unwrap_or_default()),
+            ))
         });
         let accepted = accepted.await?;
         let (mut unchecked, mut unlisted) = (self.unchecked.borrow_mut(), vec![Value::Null]);
@@ -132,12 +147,12 @@ impl Pins {
     /// Stores that a person has approved the call `action`, which showed them this change. It holds in one tenant.
     pub(super) async fn accept(&self, change: &Change, action: &str) -> Result<(), Error> {
         let (table, key, definition) =
-            (self.table, self.key(json!([change.tool, self.tenant])), change.definition.clone());
+            (self.table, self.key_of_accepted(&change.tool), change.definition.clone());
         let reason = format!("by the approval of action {action}");
         let stored = self.gateway.server_tables(true, move |tables| {
             let mut accepted: Vec<Value> = tables.get(table, &key)?.unwrap_or_default();
             accepted.retain(|earlier| *earlier != definition);
-            accepted.drain(..accepted.len().saturating_sub(MAX_VERSIONS - 1));
+            accepted.drain(..accepted.len().saturating_sub(MAX_ACCEPTED - 1));
             accepted.push(definition.clone());
             tables.set(table, &key, &accepted)?;
             tables.record("tool_accepted", "harness", &reason)
@@ -145,11 +160,24 @@ impl Pins {
         stored.await
     }
 
-    /// With no parts, this names the time of the first list. With a tool, it names that tool's definition in it.
-    /// With a tool and a tenant, it names the definitions that were accepted since.
-    fn key(&self, parts: Value) -> String {
-        hash(&json!([self.server, parts]).to_string())
+    fn key_of_first_list(&self) -> String {
+        hash(&self.server)
     }
+
+    fn key_of_accepted(&self, tool: &str) -> String {
+        hash(&json!([self.server, self.tenant, tool]).to_string())
+    }
+}
+
+/// A listed tool's name, and what is pinned of it.
+fn definition_of(tool: &Value) -> (String, Value) {
+    let mut definition = tool.clone();
+    if let Some(keys) = definition.as_object_mut() {
+        // A model is not shown these, and they often change.
+        keys.retain(|key, _| key != "_meta" && key != "icons");
+    }
+    definition.sort_all_objects();
+    (tool.get("name").and_then(Value::as_str).unwrap_or_default().into(), definition)
 }
 
 /// What the approver is told.
@@ -193,8 +221,11 @@ fn differences(path: &str, old: Option<&Value>, new: Option<&Value>, lines: &mut
             }
         }
         (Some(Value::String(old)), Some(Value::String(new))) => {
-            let [old, new] = around_change(old, new).map(Value::from);
-            lines.push(format!("{path}: {old} → {new}"));
+            lines.extend(
+                changed_passages(old, new)
+                    .iter()
+                    .map(|[old, new]| format!("{path}: {old} → {new}")),
+            );
         }
         (Some(old), Some(new)) => lines.push(format!("{path}: {old} → {new}")),
         (None, Some(new)) => lines.push(format!("+ {path} {new}").replace("+  ", "")),
@@ -202,16 +233,16 @@ fn differences(path: &str, old: Option<&Value>, new: Option<&Value>, lines: &mut
     }
 }
 
-/// Both texts, without most of the start and the end that they share.
-fn around_change(old: &str, new: &str) -> [String; 2] {
-    let [old, new] = [old, new].map(|text| Vec::from_iter(text.chars()));
-    let start = old.iter().zip(&new).take_while(|(a, b)| a == b).count();
-    let from_end = old.iter().skip(start).rev().zip(new.iter().skip(start).rev());
-    let end = from_end.take_while(|(a, b)| a == b).count().saturating_sub(CONTEXT);
-    let start = start.saturating_sub(CONTEXT);
-    let dots = |left_out| if left_out > 0 { "…" } else { "" };
-    [old, new].map(|text| {
-        let kept = String::from_iter(text.get(start..text.len() - end).unwrap_or_default());
-        format!("{}{kept}{}", dots(start), dots(end))
-    })
+/// Each passage that differs, with a few words around it, as it was and as it is.
+fn changed_passages(old: &str, new: &str) -> Vec<[Value; 2]> {
+    let diff = TextDiff::configure().timeout(Duration::from_millis(200)).diff_words(old, new);
+    let passage = |group: &[DiffOp], left_out: ChangeTag| {
+        let words =
+            group.iter().flat_map(|op| diff.iter_changes(op)).filter(|word| word.tag() != left_out);
+        Value::from(String::from_iter(words.map(|word| word.value())))
+    };
+    diff.grouped_ops(CONTEXT)
+        .iter()
+        .map(|group| [ChangeTag::Insert, ChangeTag::Delete].map(|tag| passage(group, tag)))
+        .collect()
 }

@@ -1,10 +1,12 @@
 //! `harness mcp`: a relay for the one client on stdio.
 
 use std::env;
+use std::ffi::OsString;
 use std::io::{self, Write};
+use std::path::Path;
 use std::time::Duration;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::io::{AsyncWrite, BufReader};
 use tokio::sync::mpsc;
 use tokio::task::{LocalSet, spawn_local};
@@ -82,15 +84,14 @@ fn settings(
     address: Option<&Address>,
     file: &PolicyFile,
 ) -> io::Result<Settings> {
-    let policy = file.path().to_string_lossy();
-    let words = Vec::from_iter(options.server.iter().map(|word| word.to_string_lossy()));
-    // A remote server is the same from any folder. Its URL may hold a key, and the journal stores the scope.
-    let (server, scope) = match address.map(Address::fingerprint) {
-        Some(url) => (json!([policy, url]), json!([policy, url])),
-        None => {
-            (json!([policy, words]), json!([policy, words, env::current_dir()?.to_string_lossy()]))
-        }
-    };
+    let server = identity(file.path(), address, &options.server);
+    let mut scope = server.clone();
+    // A remote server is the same from any folder.
+    if let Value::Array(parts) = &mut scope
+        && address.is_none()
+    {
+        parts.push(env::current_dir()?.to_string_lossy().into());
+    }
     Ok(Settings {
         wait: Duration::from_secs(options.wait.into()),
         grace: Duration::from_secs(options.grace.into()),
@@ -105,6 +106,15 @@ fn settings(
         uses_http: address.is_some(),
         team: None,
     })
+}
+
+/// Says which server this is, under which policy. The journal stores that, so it does not show a URL, which may hold a key.
+pub(crate) fn identity(policy: &Path, address: Option<&Address>, command: &[OsString]) -> Value {
+    let words = || command.iter().map(|word| word.to_string_lossy()).collect();
+    json!([
+        policy.to_string_lossy(),
+        address.map_or_else(words, |address| Value::from(address.fingerprint()))
+    ])
 }
 
 /// Writes the queued lines until the queue is closed.

@@ -34,9 +34,9 @@ pub(crate) struct Outgoing {
 pub(crate) enum Arrival {
     /// A pipe loses nothing.
     Certain,
-    /// A network may. This says so in a few seconds.
+    /// A network may. In a few seconds this says whether the line seems to have arrived, or `None` if it was not even sent.
     #[cfg_attr(not(feature = "server"), allow(dead_code))]
-    Likely(LocalBoxFuture<'static, bool>),
+    Likely(LocalBoxFuture<'static, Option<bool>>),
 }
 
 /// A client's request about a task, such as `tasks/get`, which the server has not answered yet.

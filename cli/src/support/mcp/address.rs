@@ -8,11 +8,9 @@ use agent_boundary::policy::McpEntry;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use url::Url;
 
+use super::secrets::Secrets;
 use crate::support::http::check_encrypted;
 use crate::support::{Failure, tokens};
-
-/// A shorter word could stand in a result by chance, and is no credential worth the name.
-const SHORTEST_SECRET: usize = 8;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "A remote server")]
@@ -61,7 +59,7 @@ pub(crate) struct Address {
     pub(super) callback_port: Option<u16>,
     pub(super) timeout: Duration,
     /// The values that must not get from the server to the agent or the journal.
-    pub(super) secrets: Vec<String>,
+    pub(super) secrets: Secrets,
     /// The names of the variables that hold those.
     pub(crate) secret_variables: BTreeSet<String>,
     /// The URL as it was written. With its variables filled in, it would change whenever a key in it does.
@@ -73,7 +71,7 @@ impl Address {
     pub(crate) fn of(entry: &McpEntry) -> Result<Option<Self>, Failure> {
         let Some(written) = &entry.url else { return Ok(None) };
         entry.mistake().map_or(Ok(()), |mistake| Err(Failure::Input(mistake.into())))?;
-        let (mut secrets, mut secret_variables) = (Vec::new(), BTreeSet::new());
+        let (secrets, mut secret_variables) = (Secrets::default(), BTreeSet::new());
         let mut expand = |text: &str, is_secret: bool| {
             let filled = shellexpand::env_with_context(text, |name| {
                 let value = env::var(name)
@@ -82,9 +80,7 @@ impl Address {
                     .ok_or("is not set")?;
                 if is_secret {
                     secret_variables.insert(name.to_owned());
-                    let words =
-                        value.split_whitespace().filter(|word| word.len() >= SHORTEST_SECRET);
-                    secrets.extend(words.map(String::from));
+                    secrets.add(&value);
                 }
                 Ok::<_, &str>(Some(value.trim().to_owned()))
             });

@@ -3,6 +3,7 @@
 //! - [`process`]: a server that is a program, on stdio.
 //! - [`transport`]: a server at a URL, which it makes look like one on stdio. [`replies`] reads what that sends.
 //! - [`address`]: its URL and its headers. [`oauth`] signs in to it, and [`stored_sign_in`] keeps the tokens.
+//!   [`secrets`] keeps all of those from the agent.
 //! - [`mirrored`]: the HTTP headers that repeat parts of a message.
 //! - [`protocol`]: the names and numbers that all of these share.
 
@@ -12,5 +13,6 @@ mod oauth;
 pub(crate) mod process;
 pub(crate) mod protocol;
 mod replies;
+mod secrets;
 mod stored_sign_in;
 pub(crate) mod transport;

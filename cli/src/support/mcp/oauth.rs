@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::io::{self, Write};
 use std::net::Ipv4Addr;
 use std::process::{Command, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use agent_boundary::harness::visible;
@@ -28,6 +28,8 @@ use crate::support::http::check_encrypted;
 /// There is no option for the secret, because other users can read a command line.
 pub(super) const CLIENT_SECRET_VARIABLE: &str = "HARNESS_OAUTH_CLIENT_SECRET";
 const TIME_TO_SIGN_IN: Duration = Duration::from_secs(5 * 60);
+/// A person who has declined is not sent back to the page by the client's next request.
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(30);
 
 pub(super) struct SignIn {
     address: Address,
@@ -41,6 +43,8 @@ struct State {
     manager: Option<AuthorizationManager>,
     /// The scopes that the person has been asked to add. A server that goes on wanting them gets an error.
     asked_scopes: BTreeSet<String>,
+    /// When and why the last sign-in failed.
+    failure: Option<(Instant, String)>,
 }
 
 /// A server's refusal of the token that was sent, or of a request without one.
@@ -98,16 +102,21 @@ impl SignIn {
             }
         }
         let Some(port) = self.address.callback_port else {
-            return Err(
-                "it wants a sign-in. As this user, run `harness mcp --url URL --sign-in`".into()
-            );
+            return Err("it wants a sign-in. Whoever runs harness must run `harness mcp --sign-in --url` with its URL, as the same user".into());
         };
+        if let Some((_, why)) =
+            state.failure.as_ref().filter(|(when, _)| when.elapsed() < PAUSE_AFTER_FAILURE)
+        {
+            return Err(why.clone());
+        }
         let signed_in = self.in_browser(port, challenge, scopes).await;
-        state.manager = Some(signed_in.map_err(|why| {
+        let failed = |why| {
             format!(
                 "signing in has failed: {why}. If the server takes a key, give it with --header"
             )
-        })?);
+        };
+        let note = |why: &String| state.failure = Some((Instant::now(), why.clone()));
+        state.manager = Some(signed_in.map_err(failed).inspect_err(note)?);
         Ok(())
     }
 
@@ -164,6 +173,11 @@ impl SignIn {
         open_browser(&page);
         let query = timeout(TIME_TO_SIGN_IN, callback(listener, &page)).await;
         let query = query.ok().flatten().ok_or("nobody signed in within five minutes")?;
+        if let Some((_, error)) =
+            form_urlencoded::parse(query.as_bytes()).find(|(key, _)| key == "error")
+        {
+            return Err(format!("the provider answered {error:.100}").into());
+        }
         session.handle_callback_url(&format!("{redirect}?{query}")).await?;
         Ok(session.auth_manager)
     }

@@ -31,11 +31,14 @@ use super::protocol::{
     VERSION, VERSION_HEADER,
 };
 use super::replies::{Replies, Resumption};
+use super::secrets::Secrets;
 use crate::support::Failure;
-use crate::support::http::{is_loopback, root_cause};
+use crate::support::http::{is_loopback, root_cause, with_advice};
 use crate::support::json_size::Size;
 use crate::support::output::shortened;
 
+const WRONG_ADDRESS: &str =
+    "check the path in its URL, which often ends with /mcp. An /sse address is not supported";
 /// How often a broken stream is taken up again without a new event in between.
 const RESUMPTIONS: usize = 3;
 
@@ -73,7 +76,7 @@ pub(crate) fn connect(
             .build()
             .map_err(|error| Failure::about(address.origin(), root_cause(error)))?,
         sign_in: SignIn::to(&address).filter(|_| !address.headers.contains_key(AUTHORIZATION)),
-        secrets: RefCell::new(address.secrets.clone()),
+        secrets: address.secrets.clone(),
         address,
         output,
         session: RefCell::default(),
@@ -88,8 +91,7 @@ struct Transport {
     address: Address,
     client: Client,
     sign_in: Option<SignIn>,
-    /// The credentials that have been sent. They are taken out of whatever comes back.
-    secrets: RefCell<Vec<String>>,
+    secrets: Secrets,
     output: mpsc::Sender<String>,
     /// The headers that a legacy server wants after `initialize`.
     session: RefCell<HeaderMap>,
@@ -189,41 +191,65 @@ impl Transport {
 
     /// Posts a message. If the server has forgotten our session, begins a new one first.
     async fn post(&self, message: &Outbound) -> Result<Response, NoReply> {
-        let headers = || match &message.mirrored {
-            Some(mirrored) => mirrored.clone(),
-            None if message.method == "initialize" => HeaderMap::new(),
-            None => self.session.borrow().clone(),
-        };
-        let sent = headers();
+        let sent = self.headers_for(message).await;
         let response = self.send(Method::POST, &sent, Some(message)).await?;
-        if response.status() != StatusCode::NOT_FOUND || !sent.contains_key(SESSION_HEADER) {
+        if !sent.contains_key(SESSION_HEADER) || !self.has_ended(&sent, response.status()).await {
             return Ok(response);
         }
-        self.begin_session_anew(&sent).await.map_err(|(_, why)| (NOT_SENT, why))?;
-        self.send(Method::POST, &headers(), Some(message)).await
-    }
-
-    async fn begin_session_anew(&self, ended: &HeaderMap) -> Result<(), NoReply> {
         let handshake = self.handshake.lock().await;
         // Another request may have met the same end, and been quicker.
-        let Some(initialize) = handshake.as_ref().filter(|_| *self.session.borrow() == *ended)
-        else {
-            return Ok(());
-        };
-        self.read_reply(
-            initialize,
-            self.send(Method::POST, &HeaderMap::new(), Some(initialize)).await?,
-        )
-        .await?;
-        let done = protocol::notification(INITIALIZED, json!({}));
-        let session = self.session.borrow().clone();
-        self.send(Method::POST, &session, Some(&self.outbound(done.to_string(), done))).await?;
+        if let Some(initialize) = handshake.as_ref().filter(|_| *self.session.borrow() == sent)
+            && let Err((_, why)) = self.begin_session(initialize).await
+        {
+            // With the ended session, the next request tries again.
+            self.session.replace(sent);
+            return Err((NOT_SENT, why));
+        }
+        drop(handshake);
+        self.send(Method::POST, &self.headers_for(message).await, Some(message)).await
+    }
+
+    async fn headers_for(&self, message: &Outbound) -> HeaderMap {
+        match &message.mirrored {
+            Some(mirrored) => mirrored.clone(),
+            None if message.method == "initialize" => HeaderMap::new(),
+            None => {
+                // No request may overtake the handshake of a new session.
+                let _turn = self.handshake.lock().await;
+                self.session.borrow().clone()
+            }
+        }
+    }
+
+    /// Whether a request got this status because its session has ended.
+    async fn has_ended(&self, session: &HeaderMap, status: StatusCode) -> bool {
+        if status != StatusCode::BAD_REQUEST {
+            return status == StatusCode::NOT_FOUND;
+        }
+        // Many servers say it with a 400. A ping tells that from a mistake in the request.
+        let ping = self.own_message(protocol::request(&json!("harness-ping"), "ping", json!({})));
+        self.send(Method::POST, session, Some(&ping)).await.is_ok_and(|it| it.status() == status)
+    }
+
+    async fn begin_session(&self, initialize: &Outbound) -> Result<(), NoReply> {
+        let response = self.send(Method::POST, &HeaderMap::new(), Some(initialize)).await?;
+        let reply = self.read_reply(initialize, response).await?;
+        if !parse_message(&reply).is_ok_and(|reply| reply.contains_key("result")) {
+            return Err((NOT_SENT, "its session has ended, and it refuses a new one".into()));
+        }
+        let (session, done) =
+            (self.session.borrow().clone(), protocol::notification(INITIALIZED, json!({})));
+        self.send(Method::POST, &session, Some(&self.own_message(done))).await?;
         // The new session may be with a new version of the server.
         self.pass_on(
             protocol::notification("notifications/tools/list_changed", json!({})).to_string(),
         )
         .await;
         Ok(())
+    }
+
+    fn own_message(&self, message: Value) -> Outbound {
+        self.outbound(message.to_string(), message)
     }
 
     /// Sends an HTTP request, and signs in if the server asks for that.
@@ -254,14 +280,12 @@ impl Transport {
                 Refusal { token, challenge: challenge.map(Into::into), is_repeated: round > 0 };
             sign_in.renew(refusal).await.map_err(|why| (NOT_SENT, why))?;
         }
-        Err((NOT_SENT, "it does not accept the credential".into()))
+        Err((NOT_SENT, "it does not accept the credential that harness sends it".into()))
     }
 
     async fn token(&self) -> Option<String> {
         let token = self.sign_in.as_ref()?.token().await?;
-        if !self.secrets.borrow().contains(&token) {
-            self.secrets.borrow_mut().push(token.clone());
-        }
+        self.secrets.add(&token);
         Some(token)
     }
 
@@ -283,7 +307,7 @@ impl Transport {
         };
         let sent = self.unless_silent(message, request.send()).await?;
         sent.map_err(|error| {
-            (if error.is_connect() { NOT_SENT } else { LOST_REPLY }, root_cause(error))
+            (if error.is_connect() { NOT_SENT } else { LOST_REPLY }, with_advice(error))
         })
     }
 
@@ -305,7 +329,16 @@ impl Transport {
     /// Passes on the messages of a response, and returns the one that is the request's reply.
     async fn read_reply(&self, request: &Outbound, response: Response) -> Result<String, NoReply> {
         if !response.status().is_success() {
-            return self.unless_silent(Some(request), rejection(request, response)).await?;
+            return self
+                .unless_silent(Some(request), rejection(request, response, &self.secrets))
+                .await?;
+        }
+        if response
+            .headers()
+            .get(CONTENT_TYPE)
+            .is_some_and(|kind| kind.as_bytes().starts_with(b"text/html"))
+        {
+            return Err((LOST_REPLY, format!("it answered with a web page; {WRONG_ADDRESS}")));
         }
         let is_handshake = request.method == "initialize";
         if is_handshake {
@@ -408,20 +441,13 @@ impl Transport {
 
     /// A server may quote our credential, as in an error about it.
     async fn pass_on(&self, line: String) {
-        let _ = self.output.send(self.without_secrets(line)).await;
-    }
-
-    fn without_secrets(&self, text: String) -> String {
-        let hide = |text: String, secret: &String| {
-            if text.contains(secret) { text.replace(secret, "[secret]") } else { text }
-        };
-        self.secrets.borrow().iter().fold(text, hide)
+        let _ = self.output.send(self.secrets.hide(line)).await;
     }
 
     fn about_server(&self, why: &str) -> String {
         // An error of OAuth may quote the whole URL.
         let (origin, url) = (self.address.origin(), self.address.url.as_str());
-        self.without_secrets(format!("the MCP server at {origin}: {}", why.replace(url, &origin)))
+        self.secrets.hide(format!("the MCP server at {origin}: {}", why.replace(url, &origin)))
     }
 }
 
@@ -430,17 +456,26 @@ fn is_reply_to(request: &Outbound, line: &str) -> bool {
 }
 
 /// The reply to a request that the server has answered with an HTTP error.
-async fn rejection(request: &Outbound, response: Response) -> Result<String, NoReply> {
+async fn rejection(
+    request: &Outbound,
+    response: Response,
+    secrets: &Secrets,
+) -> Result<String, NoReply> {
     let status = response.status();
     let body = Replies::of(response).next(&mut Resumption::default()).await.ok().flatten();
-    let body = body.filter(|body| body.len() <= 64 << 10).unwrap_or_default();
+    // A secret that is cut in two below could no longer be found.
+    let body = secrets.hide(body.filter(|body| body.len() <= 64 << 10).unwrap_or_default());
     let error = parse_message(&body).ok().and_then(|mut reply| reply.remove("error"));
     let error = error.filter(|error| error.get("code").is_some_and(Value::is_i64));
     let why = format!("it answered {status} {}", shortened(&body, 300)).trim_end().to_owned();
     // A gateway in front of the server may have given up on a request that the server went on with.
     let is_refusal = status.is_client_error() && !matches!(status.as_u16(), 408 | 499);
     match error.filter(|_| is_refusal) {
+        _ if status == StatusCode::TOO_MANY_REQUESTS => Err((NOT_SENT, why)),
         Some(error) => Ok(json!({"jsonrpc": "2.0", "id": request.id, "error": error}).to_string()),
+        None if matches!(status.as_u16(), 404 | 405) => {
+            Err((INVALID_REQUEST, format!("it answered {status}; {WRONG_ADDRESS}")))
+        }
         None if is_refusal => Err((INVALID_REQUEST, why)),
         None if matches!(status.as_u16(), 301 | 307 | 308) => {
             Err((NOT_SENT, format!("{why}; give its new address")))

@@ -6,6 +6,7 @@ mod calls;
 mod commands;
 mod hooks;
 mod limits;
+mod mcp;
 mod metrics;
 mod start;
 mod webhooks;
@@ -62,6 +63,10 @@ impl Team {
     }
 
     pub(crate) fn start(&self) -> Server {
+        self.start_with(&[])
+    }
+
+    fn start_with(&self, variables: &[(&str, &str)]) -> Server {
         let args = [
             "--json",
             "--journal",
@@ -77,7 +82,13 @@ impl Team {
             .append(true)
             .open(self.project.at("server.log"))
             .unwrap();
-        let mut process = self.project.command(&args).stderr(Stdio::from(log)).spawn().unwrap();
+        let mut process = self
+            .project
+            .command(&args)
+            .envs(variables.iter().copied())
+            .stderr(Stdio::from(log))
+            .spawn()
+            .unwrap();
         let mut line = String::new();
         BufReader::new(process.stdout.take().unwrap()).read_line(&mut line).unwrap();
         let greeting: Value =

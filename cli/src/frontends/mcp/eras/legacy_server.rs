@@ -4,13 +4,14 @@
 //! that it is working on. The client's next round brings the answer, and then waits for the server's real reply.
 
 use std::collections::HashMap;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
 use super::sends::{LISTS, Sends, at, set, translatable};
 use crate::support::mcp::protocol::{
     self, CANCELLED, CAPABILITIES, CLIENT_INFO, INTERNAL_ERROR, INVALID_PARAMS, LISTEN, LOG_LEVEL,
-    MODERN_VERSION, SERVER_INFO, SUBSCRIPTION, UNKNOWN_METHOD, UNSUPPORTED_VERSION, VERSION,
+    MODERN_VERSION, SERVER_INFO, SUBSCRIPTION, UNSUPPORTED_VERSION, VERSION,
 };
 use crate::support::tokens::random_secret;
 
@@ -20,8 +21,10 @@ const MAY_ASK: [&str; 3] = ["tools/call", "prompts/get", "resources/read"];
 const NO_SUCH_RESOURCE: i32 = -32002;
 /// The name that the server's question has among a reply's `inputRequests`.
 const INPUT: &str = "input";
-/// Past this many requests whose client has not come back with an answer, questions are refused.
-const MAX_UNANSWERED: usize = 1000;
+/// How long a client has to come back with an answer.
+const TIME_TO_ANSWER: Duration = Duration::from_secs(5 * 60);
+/// For how long the server may still ask about a request that it has been told to cancel.
+const TIME_TO_CANCEL: Duration = Duration::from_secs(60);
 
 pub(super) struct LegacyServer {
     /// The result of `initialize`.
@@ -36,6 +39,8 @@ pub(super) struct LegacyServer {
 struct Request {
     server_id: Value,
     method: String,
+    /// Those of the client that sent it.
+    capabilities: Value,
     stage: Stage,
 }
 
@@ -43,7 +48,9 @@ enum Stage {
     /// The client's request with this id waits for the server.
     Open(Value),
     /// The client has been sent a question, and must come back with this `requestState`.
-    Asked { state: String, question_id: Value, reply: Option<Value> },
+    Asked { state: String, question_id: Value, reply: Option<Value>, until: Instant },
+    /// No client waits for it. It is remembered so that a late question is not taken for that of another request.
+    Cancelled { until: Instant },
 }
 
 impl LegacyServer {
@@ -51,7 +58,35 @@ impl LegacyServer {
         Self { greeting, requests: HashMap::new(), listeners: Vec::new(), last_id: 0 }
     }
 
-    pub(super) fn take_from_client(&mut self, mut message: Value) -> Sends {
+    pub(super) fn take_from_client(&mut self, message: Value) -> Sends {
+        let mut to_server = self.give_up_on_late_clients();
+        let sends = self.translate(message);
+        to_server.extend(sends.to_server);
+        Sends { to_server, ..sends }
+    }
+
+    /// Returns the errors for the questions that nobody has answered in time.
+    fn give_up_on_late_clients(&mut self) -> Vec<Value> {
+        let (now, mut errors) = (Instant::now(), Vec::new());
+        self.requests.retain(
+            |_, request| !matches!(request.stage, Stage::Cancelled { until } if until <= now),
+        );
+        for Request { stage, .. } in self.requests.values_mut() {
+            if let Stage::Asked { question_id, until, .. } = stage
+                && *until <= now
+            {
+                errors.push(protocol::error(
+                    question_id,
+                    INTERNAL_ERROR,
+                    "the client gave no answer in time",
+                ));
+                *stage = Stage::Cancelled { until: now + TIME_TO_CANCEL };
+            }
+        }
+        errors
+    }
+
+    fn translate(&mut self, mut message: Value) -> Sends {
         let (id, method) = (at(&message, "/id"), protocol::method(&message).to_owned());
         let version = protocol::meta(&message, VERSION).cloned();
         match method.as_str() {
@@ -85,6 +120,7 @@ impl LegacyServer {
             }
             _ => {}
         }
+        let capabilities = protocol::meta(&message, CAPABILITIES).cloned().unwrap_or_default();
         if let Some(Value::Object(meta)) = message.pointer_mut("/params/_meta") {
             meta.retain(|key, _| {
                 ![VERSION, CAPABILITIES, CLIENT_INFO, LOG_LEVEL].contains(&key.as_str())
@@ -93,8 +129,10 @@ impl LegacyServer {
         // The client may use its id again in a later round, while the server still has this request.
         let server_id = self.new_id();
         set(&mut message, &["id"], server_id.clone());
-        self.requests
-            .insert(server_id.to_string(), Request { server_id, method, stage: Stage::Open(id) });
+        self.requests.insert(
+            server_id.to_string(),
+            Request { server_id, method, capabilities, stage: Stage::Open(id) },
+        );
         Sends::server(message)
     }
 
@@ -117,6 +155,7 @@ impl LegacyServer {
             }
             // The server has stopped waiting for the answer.
             Stage::Asked { reply, .. } => *reply = Some(message),
+            Stage::Cancelled { .. } => return Sends::default(),
         }
         self.requests.insert(id.to_string(), request);
         Sends::default()
@@ -136,27 +175,35 @@ impl LegacyServer {
 
     /// A legacy request does not say which of ours it belongs to. To guess could put it to another client.
     fn ask_client(&mut self, question: &Value) -> Sends {
-        let (question_id, has_room) = (at(question, "/id"), self.requests.len() <= MAX_UNANSWERED);
-        let may_be_asking = |it: &&mut Request| {
-            MAY_ASK.contains(&it.method.as_str()) && matches!(it.stage, Stage::Open(_))
-        };
-        let mut candidates = self.requests.values_mut().filter(may_be_asking);
-        let (Some(request), None, Ok(state), true) =
-            (candidates.next(), candidates.next(), random_secret(), has_room)
+        let (question_id, method) = (at(question, "/id"), protocol::method(question));
+        let refusal = |why| Sends::server(protocol::error(&question_id, INTERNAL_ERROR, why));
+        let mut candidates =
+            self.requests.values_mut().filter(|it| MAY_ASK.contains(&it.method.as_str()));
+        let (Some(request), None, Ok(state)) =
+            (candidates.next(), candidates.next(), random_secret())
         else {
-            let why =
-                "a stateless client can only be asked while exactly one of its calls is under way";
-            return Sends::server(protocol::error(&question_id, INTERNAL_ERROR, why));
+            return refusal(
+                "a stateless client can only be asked while exactly one call is under way",
+            );
         };
-        let input = json!({"method": protocol::method(question), "params": question.get("params").unwrap_or(&json!({}))});
-        let result = json!({"resultType": "input_required", "inputRequests": {INPUT: input}, "requestState": state});
-        match std::mem::replace(
-            &mut request.stage,
-            Stage::Asked { state, question_id, reply: None },
-        ) {
-            Stage::Open(client_id) => Sends::client(protocol::result(&client_id, result)),
-            Stage::Asked { .. } => Sends::default(),
+        let Stage::Open(client_id) = &request.stage else {
+            return refusal("the client does not wait for a question now");
+        };
+        // Each capability has the name that its methods start with, as in `sampling/createMessage`.
+        if request.capabilities.get(method.split('/').next().unwrap_or_default()).is_none() {
+            return refusal("this client cannot answer such a question");
         }
+        let input =
+            json!({"method": method, "params": question.get("params").unwrap_or(&json!({}))});
+        let result = json!({"resultType": "input_required", "inputRequests": {INPUT: input}, "requestState": state});
+        let reply = protocol::result(client_id, result);
+        request.stage = Stage::Asked {
+            state,
+            question_id,
+            reply: None,
+            until: Instant::now() + TIME_TO_ANSWER,
+        };
+        Sends::client(reply)
     }
 
     /// Takes a further round of a request.
@@ -164,42 +211,35 @@ impl LegacyServer {
         let given = at(round, "/params/requestState");
         let is_asked =
             |it: &&mut Request| matches!(&it.stage, Stage::Asked { state, .. } if given == *state);
-        let Some(request) = self.requests.values_mut().find(is_asked) else {
+        let asked = self.requests.values_mut().find(is_asked);
+        let Some(Stage::Asked { question_id, reply, .. }) =
+            asked.map(|it| std::mem::replace(&mut it.stage, Stage::Open(id.clone())))
+        else {
             return Sends::client(protocol::error(
                 &id,
                 INVALID_PARAMS,
                 "no request waits with this `requestState`",
             ));
         };
-        let server_id = request.server_id.to_string();
-        match (
-            std::mem::replace(&mut request.stage, Stage::Open(id)),
-            round.pointer(&format!("/params/inputResponses/{INPUT}")),
-        ) {
-            (Stage::Asked { reply: Some(reply), .. }, _) => self.take_from_server(reply),
-            (Stage::Asked { question_id, .. }, Some(answer)) => {
-                Sends::server(protocol::result(&question_id, answer.clone()))
-            }
-            (Stage::Asked { question_id, .. }, None) => Sends::server(protocol::error(
+        match (reply, round.pointer(&format!("/params/inputResponses/{INPUT}"))) {
+            (Some(reply), _) => self.take_from_server(reply),
+            (None, Some(answer)) => Sends::server(protocol::result(&question_id, answer.clone())),
+            (None, None) => Sends::server(protocol::error(
                 &question_id,
-                UNKNOWN_METHOD,
+                INTERNAL_ERROR,
                 "the client gave no answer",
             )),
-            (Stage::Open(_), _) => {
-                self.requests.remove(&server_id).map(|_| Sends::default()).unwrap_or_default()
-            }
         }
     }
 
     fn cancel(&mut self, id: &Value) -> Sends {
         self.listeners.retain(|(listener, _)| listener != id);
-        let cancelled = self
-            .requests
-            .extract_if(|_, request| matches!(&request.stage, Stage::Open(own) if own == id));
-        let cancellation = |(_, it): (String, Request)| {
-            protocol::notification(CANCELLED, json!({"requestId": it.server_id}))
+        let is_meant = |it: &&mut Request| matches!(&it.stage, Stage::Open(own) if own == id);
+        let Some(request) = self.requests.values_mut().find(is_meant) else {
+            return Sends::default();
         };
-        Sends { to_server: cancelled.map(cancellation).collect(), ..Sends::default() }
+        request.stage = Stage::Cancelled { until: Instant::now() + TIME_TO_CANCEL };
+        Sends::server(protocol::notification(CANCELLED, json!({"requestId": request.server_id})))
     }
 
     fn listen(&mut self, id: Value, filter: Value) -> Sends {
@@ -249,7 +289,7 @@ impl LegacyServer {
 
     fn new_id(&mut self) -> Value {
         self.last_id += 1;
-        self.last_id.into()
+        format!("harness-request-{}", self.last_id).into()
     }
 }
 

@@ -3,6 +3,9 @@
 //! The client's first request says its era. The server's is then found with requests that have no effect, so
 //! that no call is ever sent twice. If both are the same, as they mostly are, every message passes as it is.
 //!
+//! A message may so have three ids on its way: the client's, that of a team's session, and one of ours. Ours are
+//! texts that start with `harness-`.
+//!
 //! - [`modern_server`]: has a modern server serve a legacy client.
 //! - [`legacy_server`]: has a legacy server serve modern clients.
 
@@ -89,7 +92,7 @@ impl Translator {
         if matches!(*self.mode.borrow(), Mode::Unknown) {
             let found = match (is_handshake, is_modern) {
                 (true, _) => Some(self.greet_for_legacy_client(&message).await),
-                (_, true) => self.greet_for_modern_client(&message).await.err(),
+                (_, true) => self.greet_for_modern_client(&message).await,
                 _ => None,
             };
             if let Some(reply) = found {
@@ -117,6 +120,20 @@ impl Translator {
 
     /// The frames to give the relay for this one.
     fn take_from_server(&self, frame: Frame) -> Vec<Frame> {
+        let frame = match frame {
+            // Its id may be one of ours, so it must take the way of any other reply.
+            Frame::Unusable(why, fields)
+                if !fields.contains_key("method") && fields.contains_key("id") =>
+            {
+                let why = format!("the server's message cannot be passed on: {why}");
+                as_frame(protocol::error(
+                    fields.get("id").unwrap_or(&Value::Null),
+                    LOST_REPLY,
+                    &why,
+                ))
+            }
+            other => other,
+        };
         let Frame::Message(line, fields) = frame else { return vec![frame] };
         let id = fields.get("id").filter(|_| !fields.contains_key("method"));
         if let Some(prober) = id.and_then(|id| self.probes.borrow_mut().remove(&id.to_string())) {
@@ -158,8 +175,9 @@ impl Translator {
         reply
     }
 
-    /// `Err` is the reply to the client's request, if the server cannot be reached.
-    async fn greet_for_modern_client(&self, request: &Value) -> Result<(), Value> {
+    /// Returns the reply to the client's request if the server cannot be reached. Unless the server shows its
+    /// era, that is looked for again at the next request.
+    async fn greet_for_modern_client(&self, request: &Value) -> Option<Value> {
         let of_client =
             |key| protocol::meta(request, key).filter(|value| value.is_object()).cloned();
         let capabilities = of_client(CAPABILITIES).unwrap_or(json!({}));
@@ -180,32 +198,27 @@ impl Translator {
                 .is_some_and(has_only_legacy),
             Some(code) => protocol::is_modern_error(code),
         };
-        let mut mode = Mode::SameEra;
-        if !is_modern {
-            let params = json!({"protocolVersion": LEGACY_VERSIONS[0], "capabilities": capabilities, "clientInfo": client});
-            let reply = match protocol::error_code(&found) {
-                Some(NOT_SENT) => found,
-                _ => {
-                    self.ask(protocol::request(&json!("harness-initialize"), "initialize", params))
-                        .await
-                }
-            };
-            if is_unreached(&reply) {
-                let why =
-                    reply.pointer("/error/message").and_then(Value::as_str).unwrap_or_default();
-                return Err(protocol::error(
-                    request.get("id").unwrap_or(&Value::Null),
-                    NOT_SENT,
-                    why,
-                ));
-            }
-            if let Some(greeting) = reply.get("result") {
-                self.send_line(protocol::notification(INITIALIZED, json!({})).to_string()).await;
-                mode = Mode::LegacyServer(LegacyServer::new(greeting.clone()));
-            }
+        if is_modern {
+            self.mode.replace(Mode::SameEra);
+            return None;
         }
-        self.mode.replace(mode);
-        Ok(())
+        let params = json!({"protocolVersion": LEGACY_VERSIONS[0], "capabilities": capabilities, "clientInfo": client});
+        let reply = match protocol::error_code(&found) {
+            Some(NOT_SENT) => found,
+            _ => {
+                self.ask(protocol::request(&json!("harness-initialize"), "initialize", params))
+                    .await
+            }
+        };
+        if let Some(greeting) = reply.get("result") {
+            self.send_line(protocol::notification(INITIALIZED, json!({})).to_string()).await;
+            self.mode.replace(Mode::LegacyServer(LegacyServer::new(greeting.clone())));
+        }
+        let why = reply
+            .pointer("/error/message")
+            .and_then(Value::as_str)
+            .filter(|_| is_unreached(&reply))?;
+        Some(protocol::error(request.get("id")?, NOT_SENT, why))
     }
 
     /// The reply to `server/discover`, or null if none comes.

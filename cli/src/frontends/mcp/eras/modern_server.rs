@@ -135,6 +135,10 @@ impl ModernServer {
         }
         let key = at(&message, "/id").to_string();
         let Some(mut request) = self.requests.remove(&key) else { return Sends::default() };
+        // The server has had the earlier rounds.
+        if request.rounds > 0 && protocol::error_code(&message) == Some(protocol::NOT_SENT) {
+            set(&mut message, &["error", "code"], INTERNAL_ERROR.into());
+        }
         if at(&message, "/result/resultType") != "input_required" {
             // A legacy client may take an empty result only without any key.
             message

@@ -123,6 +123,7 @@ async fn greet(
         sign_in.as_ref().map_or("by token only", |settings| settings.issuer.0.as_str()),
         if webhooks.is_empty() { "none" } else { &webhooks },
     ));
+    mcp::announce(server);
     if !tokens::all(&server.gateway()).await?.0.is_empty() {
         return Ok(());
     }

@@ -29,9 +29,10 @@ use url::{Url, form_urlencoded};
 
 use super::connection::Requests;
 use super::limits::{self, Lane};
-use super::server::Server;
+use super::server::{Server, log};
 use crate::frontends::serve::replies::{Fault, FaultKind};
 use crate::support::http::is_loopback;
+use crate::support::mcp::address::Address;
 use crate::support::tokens::Kind;
 pub(super) use host::start;
 pub(super) use job::Job;
@@ -40,6 +41,19 @@ pub(super) const ROUTE: &str = "/mcp/{name}";
 
 pub(super) fn route(host: mpsc::UnboundedSender<Job>) -> MethodRouter<Arc<Server>> {
     get(handle).post(handle).delete(handle).layer(Extension(host))
+}
+
+/// Logs the address of each MCP server, and what would keep it from working.
+pub(super) fn announce(server: &Server) {
+    for (name, entry) in server.engine.last_loaded().policy.servers() {
+        let unset = entry.env.iter().find(|name| std::env::var_os(name).is_none());
+        let problem = Address::of(&entry)
+            .err()
+            .map(|it| it.to_string())
+            .or(unset.map(|name| format!("{name} is not set")));
+        let problem = problem.map(|why| format!("; warning: {why}")).unwrap_or_default();
+        log(format_args!("[servers.{name}] is at {}mcp/{name}{problem}", server.public_url));
+    }
 }
 
 async fn handle(

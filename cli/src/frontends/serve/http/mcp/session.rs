@@ -8,26 +8,30 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use axum::http::{HeaderMap, HeaderValue, StatusCode};
+use axum::http::{HeaderValue, StatusCode};
 use indexmap::IndexMap;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
-use tokio::sync::{Notify, mpsc};
+use tokio::sync::{Notify, mpsc, oneshot};
 
 use super::job::{Job, Target};
 use super::response::{self, Item};
 use super::stateless::{self, replaced};
 use crate::frontends::mcp::frames::{self, Frame};
-use crate::frontends::mcp::relay::{Outgoing, Relay};
-use crate::frontends::serve::http::server::Server;
+use crate::frontends::mcp::relay::{Arrival, Outgoing, Relay};
+use crate::frontends::serve::http::server::{Server, Trouble};
 use crate::support::mcp::mirrored::Marked;
 use crate::support::mcp::protocol::{
-    self, CANCELLED, INVALID_REQUEST, LISTEN, LOG_LEVEL, LOST_REPLY, SESSION_HEADER, SUBSCRIPTION,
+    self, CANCELLED, INVALID_REQUEST, LISTEN, LOG_LEVEL, LOST_REPLY, NOT_SENT, SUBSCRIPTION,
 };
 
 /// How many messages may wait for a slow client. Past that it only gets its reply.
 const QUEUE: usize = 256;
+/// Of messages larger than this, only a few may wait.
+const SMALL_BYTES: usize = 64 << 10;
+/// For how long a server may go on with a request whose client has left.
+const TIME_TO_CANCEL: Duration = Duration::from_secs(60);
 /// The key of the stream that a legacy client opens with GET. No id is written like this.
 const STANDALONE: &str = "";
 
@@ -43,6 +47,10 @@ pub(super) struct Session {
     backlog: RefCell<VecDeque<String>>,
     last_id: Cell<u64>,
     last_used: Cell<Instant>,
+    /// Until then a log message may be about the request of a stateless client that has left.
+    logs_unclear_until: Cell<Instant>,
+    /// Tells whoever runs the server if the MCP server cannot be reached.
+    trouble: RefCell<Trouble>,
     /// Notified to end the session.
     pub end: Notify,
 }
@@ -78,7 +86,11 @@ struct Params {
 #[derive(Deserialize)]
 #[serde(untagged)]
 enum Code {
-    Given { code: i32 },
+    Given {
+        code: i32,
+        #[serde(default)]
+        message: String,
+    },
     Odd(IgnoredAny),
 }
 
@@ -90,6 +102,8 @@ impl Session {
         relay: Rc<Relay>,
     ) -> Self {
         Self {
+            trouble: RefCell::new(Trouble::about(format!("[servers.{}]", target.name))),
+            logs_unclear_until: Cell::new(Instant::now()),
             target,
             id,
             server,
@@ -100,6 +114,10 @@ impl Session {
             last_used: Cell::new(Instant::now()),
             end: Notify::new(),
         }
+    }
+
+    fn is_legacy(&self) -> bool {
+        self.id.is_some()
     }
 
     /// For how long it has had no open response.
@@ -118,14 +136,16 @@ impl Session {
             .get("id")
             .filter(|id| !id.is_null() && !protocol::method(&message).is_empty())
             .cloned();
-        match (id, self.id.is_some()) {
+        match (id, self.is_legacy()) {
             (Some(id), true) => self.serve(job, (id.to_string(), id), line, message).await,
             (Some(id), false) => self.serve_stateless(job, id, line, message).await,
             (None, true) => {
                 let cancelled = message
                     .pointer("/params/requestId")
                     .filter(|_| protocol::method(&message) == CANCELLED);
-                cancelled.map(|id| self.responses.borrow_mut().shift_remove(&id.to_string()));
+                if let Some(id) = cancelled {
+                    self.responses.borrow_mut().shift_remove(&id.to_string());
+                }
                 self.relay.take_from_client(frames::parse(line.into())).await;
                 job.answer(StatusCode::ACCEPTED);
             }
@@ -149,7 +169,7 @@ impl Session {
             is_listening: true,
         };
         self.responses.borrow_mut().insert(STANDALONE.into(), open);
-        response::send(&self.server, job, (HeaderMap::new(), true), queue).await;
+        response::send(&self.server, job, None, queue).await;
         self.forget_closed();
     }
 
@@ -176,22 +196,20 @@ impl Session {
         let ((items, queue), is_listening) =
             (mpsc::channel(QUEUE), protocol::method(&request) == LISTEN);
         let progress_token = protocol::meta(&request, "progressToken").cloned();
-        let takes_logs = self.id.is_some() || protocol::meta(&request, LOG_LEVEL).is_some();
-        let mut headers = HeaderMap::new();
-        if let Some(session) =
-            self.id.clone().filter(|_| protocol::method(&request) == "initialize")
-        {
-            headers.insert(SESSION_HEADER, session);
-        }
+        let takes_logs = self.is_legacy() || protocol::meta(&request, LOG_LEVEL).is_some();
+        let new_session = self.id.clone().filter(|_| protocol::method(&request) == "initialize");
         drop(request);
         self.responses
             .borrow_mut()
             .insert(key.clone(), Open { items, id, progress_token, takes_logs, is_listening });
         self.relay.take_from_client(frames::parse(line.into())).await;
-        let was_answered = response::send(&self.server, job, (headers, false), queue).await;
+        let was_answered = response::send(&self.server, job, new_session, queue).await;
         self.forget_closed();
         // In the legacy era a request goes on without its connection.
-        if !was_answered && self.id.is_none() {
+        if !was_answered && !self.is_legacy() {
+            if !is_listening {
+                self.logs_unclear_until.set(Instant::now() + TIME_TO_CANCEL);
+            }
             let cancellation =
                 protocol::notification(CANCELLED, json!({"requestId": key.parse::<u64>().ok()}));
             self.relay.take_from_client(frames::parse(cancellation.to_string().into())).await;
@@ -216,8 +234,10 @@ impl Session {
         for Open { items, id, is_listening, .. } in self.responses.take().into_values() {
             let line = protocol::error(&id, LOST_REPLY, "the MCP server ended before it replied")
                 .to_string();
-            let reply = Some((StatusCode::OK, tokio::sync::oneshot::channel().0));
-            let _ = (!is_listening).then(|| items.try_send(Item { line, reply }));
+            let (unheard, _) = oneshot::channel();
+            if !is_listening {
+                let _ = items.try_send(Item { line, reply: Some((StatusCode::OK, unheard)) });
+            }
         }
     }
 
@@ -227,35 +247,54 @@ impl Session {
             let Some(open) = self.responses.borrow_mut().shift_remove(&id.to_string()) else {
                 return;
             };
+            match &error {
+                Some(Code::Given { code: NOT_SENT, message }) => {
+                    self.trouble.borrow_mut().report(&Err::<(), _>(message))
+                }
+                None => self.trouble.borrow_mut().report(&Ok::<_, &str>(())),
+                Some(_) => {}
+            }
             let mut status = StatusCode::OK;
-            if self.id.is_none() {
+            if !self.is_legacy() {
                 line = replaced(&line, &["id"], &open.id).unwrap_or(line);
                 if open.is_listening {
                     line = replaced(&line, &["result", "_meta", SUBSCRIPTION], &open.id)
                         .unwrap_or(line);
                 }
-                if let Some(Code::Given { code }) = error {
+                if let Some(Code::Given { code, .. }) = error {
                     status = stateless::status_of(code);
                 }
             }
-            let _ = open.items.try_send(Item { line, reply: Some((status, written)) });
+            // The relay is told at once, so that a client which is slow to read holds up no other.
+            let (sent, connection) = oneshot::channel();
+            let _ = open.items.try_send(Item { line, reply: Some((status, sent)) });
+            let _ = written.send(Arrival::Likely(Box::pin(async {
+                Some(connection.await.ok()?.outlasts_response().await)
+            })));
             return;
         };
         let responses = self.responses.borrow();
         let params = params.unwrap_or_default();
         let found = match self.id {
             Some(_) => legacy_place(&responses, &method, &params).map(|open| (open, None)),
+            None if method == "notifications/message"
+                && Instant::now() < self.logs_unclear_until.get() =>
+            {
+                None
+            }
             None if id.is_null() => stateless_place(&responses, &method, &params, &line),
             None => None,
         };
         match found {
             // One place stays free for the reply.
-            Some((open, changed)) if open.items.capacity() > 1 => {
+            Some((open, changed))
+                if open.items.capacity() > if line.len() < SMALL_BYTES { 1 } else { QUEUE - 4 } =>
+            {
                 _ = open.items.try_send(Item { line: changed.unwrap_or(line), reply: None })
             }
-            None if self.id.is_some()
+            None if self.is_legacy()
                 && self.backlog.borrow().len() < 32
-                && line.len() < 64 << 10 =>
+                && line.len() < SMALL_BYTES =>
             {
                 self.backlog.borrow_mut().push_back(line)
             }
