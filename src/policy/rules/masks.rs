@@ -1,8 +1,6 @@
 //! `[masks]`, and the names in each tool's `mask`. The gateway applies them.
 
-#[cfg(feature = "gateway")]
-use crate::policy::file::Table;
-use crate::policy::file::{File, PolicyError, Source, suggestion};
+use crate::policy::file::{File, PolicyError, Source, Table, suggestion};
 use crate::support::masks::Mask;
 
 /// The most steps of a pointer. No call is nested deeper.
@@ -31,7 +29,6 @@ impl Masks {
     }
 
     /// The masks that these tables name, each once.
-    #[cfg(feature = "gateway")]
     pub(crate) fn of_tables<'t>(&self, tables: impl IntoIterator<Item = &'t Table>) -> Vec<Mask> {
         let names =
             tables.into_iter().flat_map(|table| &table.mask).flat_map(|names| names.value.all());

@@ -26,6 +26,7 @@ pub(crate) const INITIALIZED: &str = "notifications/initialized";
 pub(crate) const LISTEN: &str = "subscriptions/listen";
 
 pub(crate) const INVALID_REQUEST: i32 = -32600;
+#[cfg(feature = "server")]
 pub(crate) const UNKNOWN_METHOD: i32 = -32601;
 pub(crate) const INVALID_PARAMS: i32 = -32602;
 pub(crate) const INTERNAL_ERROR: i32 = -32603;
