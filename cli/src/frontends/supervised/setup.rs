@@ -308,6 +308,12 @@ impl Setup {
                 servers.tools.push(tool);
             }
         }
+        if policy.pins_tools() && !global.json {
+            writeln!(
+                io::stderr(),
+                "warning: only the MCP proxy keeps `mcp.pin_tools`, so a changed tool does not ask here"
+            )?;
+        }
         if servers.processes.is_empty() {
             writeln!(
                 io::stderr(),

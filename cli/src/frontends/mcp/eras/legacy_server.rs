@@ -306,3 +306,27 @@ fn as_modern(mut reply: Value, method: &str) -> Value {
     }
     reply
 }
+
+#[test]
+fn a_question_goes_only_to_a_client_that_it_must_be_for_and_that_can_answer_it() {
+    let call = |id: u32, capabilities: Value| {
+        let meta = json!({VERSION: MODERN_VERSION, CAPABILITIES: capabilities});
+        protocol::request(&id.into(), "tools/call", json!({"name": "pay", "_meta": meta}))
+    };
+    let able = |id| call(id, json!({"elicitation": {}}));
+    let cancel = protocol::notification(CANCELLED, json!({"requestId": 1}));
+    for (messages, asked) in [
+        (vec![able(1)], Some(json!(1))),
+        (vec![call(1, json!({}))], None),
+        (vec![able(1), able(2)], None),
+        // The server may still be working on the first.
+        (vec![able(1), cancel, able(2)], None),
+    ] {
+        let mut server = LegacyServer::new(json!({}));
+        messages.into_iter().for_each(|message| drop(server.take_from_client(message)));
+        let sends =
+            server.take_from_server(protocol::request(&7.into(), "elicitation/create", json!({})));
+        assert_eq!(sends.to_client.first().map(|reply| at(reply, "/id")), asked);
+        assert_eq!(sends.to_server.len(), usize::from(asked.is_none()));
+    }
+}

@@ -170,3 +170,20 @@ fn an_unreadable_reply_of_a_legacy_server_ends_its_own_call_of_a_modern_client()
         Some(format!("HTTP/1.1 200 -\r\ncontent-length: {}\r\n\r\n{twice}", twice.len()).leak());
     assert!(client.call("pay", json!({})).contains("cannot be passed on"));
 }
+
+#[test]
+fn the_supervised_loop_calls_a_remote_server_and_takes_a_cut_for_an_unknown_outcome() {
+    let bank = Bank::open(Era::Legacy);
+    let cutter = Cutter::before(&bank.url);
+    let project = Project::new(Some(&format!(
+        "{TOOLS}mcp.pin_tools = true\nservers.bank.url = '{}'",
+        cutter.url
+    )));
+    let pay = json!({"name": "pay", "args": {"order": 1}});
+    project.write("project/script.jsonl", format!("{pay}\n{pay}\n\"Done.\"\n"));
+    cutter.arm(Cut::InResponse(60));
+    let ran = project.run(&["run", "r", "Pay it.", "--model", "script:script.jsonl"], "");
+    assert_eq!(bank.payments_of(1), 1, "{ran:?}");
+    assert_eq!(waiting(&project)[0]["state"], "unknown");
+    assert!(ran.err.contains("only the MCP proxy keeps `mcp.pin_tools`"));
+}

@@ -132,3 +132,46 @@ fn a_stateless_client_must_name_its_run_for_a_tool_with_provenance() {
     assert!(planted.join().unwrap().contains("Not run"));
     assert_eq!(bank.books().ledger, [json!({"account": "bob"})]);
 }
+
+/// A stream of these log messages, and then the reply to the stateless session's request of this number.
+fn logging(messages: usize, text: &str, request: u32) -> &'static str {
+    let log = json!({"jsonrpc": "2.0", "method": "notifications/message", "params": {"level": "info", "data": text}});
+    let reply = json!({"jsonrpc": "2.0", "id": request, "result": {"content": []}});
+    let body = format!("{}data: {reply}\n\n", format!("data: {log}\n\n").repeat(messages));
+    format!(
+        "HTTP/1.1 200 -\r\ncontent-type: text/event-stream\r\ncontent-length: {}\r\n\r\n{body}",
+        body.len()
+    )
+    .leak()
+}
+
+#[test]
+fn a_client_that_stops_reading_holds_up_no_other_and_its_logs_go_to_no_other() {
+    let bank = Bank::open(Era::Modern);
+    let team = team_with(&bank, "");
+    let (server, token) = (team.start(), team.token("bot --as agent"));
+    let url = format!("{}/mcp/bank", server.url);
+    let pay = |order| json!({"name": "pay", "arguments": {"order": order}, "_meta": {"io.modelcontextprotocol/logLevel": "info"}});
+    let mut other = HttpClient::new(&url, &token, Era::Modern);
+    bank.books().odd_response = Some(logging(1, "own", 1));
+    assert_eq!(other.request("tools/call", pay(1)).unwrap().1[0]["params"]["data"], "own");
+
+    // This is more than the sockets hold.
+    bank.books().odd_response = Some(logging(200, &"x".repeat(60_000), 2));
+    let unread =
+        server.client.post(&url).bearer_auth(&token).header("MCP-Protocol-Version", "2026-07-28");
+    let unread = unread.header("Mcp-Method", "tools/call").header("Mcp-Name", "pay");
+    let unread =
+        unread.body(Era::Modern.request(1, "tools/call", pay(2)).to_string()).send().unwrap();
+    crate::server::eventually(|| {
+        (team.owner("log").out.matches("succeeded").count() == 2).then_some(())
+    });
+    assert_eq!(other.call("pay", json!({"order": 3})).unwrap(), "paid");
+
+    // The server may go on with the call of a client that has left.
+    drop(unread);
+    crate::server::eventually(|| {
+        bank.books().odd_response = Some(logging(1, "whose?", other.last_id + 2));
+        (other.request("tools/call", pay(other.last_id + 10)).unwrap().1.len() == 1).then_some(())
+    });
+}
