@@ -25,7 +25,8 @@ pub(crate) struct Options {
 
 /// Returns true if the client ended the connection, and false if the server did.
 pub(crate) fn run(options: Options, global: GlobalOptions) -> Result<bool, Failure> {
-    match options.proxy.remote.address()?.filter(|_| options.sign_in) {
+    let signs_in_to = if options.sign_in { options.proxy.remote.address()? } else { None };
+    match signs_in_to {
         Some(address) => sign_in(address, &global).map(|()| true),
         None => proxy::run(options.proxy, global),
     }

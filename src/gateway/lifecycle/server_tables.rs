@@ -12,7 +12,7 @@ use crate::gateway::api::Error;
 use crate::gateway::journal::{decode, encode};
 
 /// A server's tables during one transaction. They belong to no tenant. On Postgres, an agent's login can
-/// read them and cannot change them.
+/// read them all, and can change only those whose names begin with `proxy `.
 pub struct ServerTables<'step, 'tx>(pub(crate) &'step mut Lifecycle<'tx>);
 
 impl ServerTables<'_, '_> {

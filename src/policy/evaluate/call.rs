@@ -14,8 +14,7 @@ use crate::policy::presets::host_of;
 use crate::policy::rules::{Addition, Compiled, Match, ToolTable, sounds_like_removing};
 use crate::policy::shell;
 use crate::support::built_in::is_built_in;
-use crate::support::labels::TENANT_FACT;
-use crate::support::labels::TOOL_CHANGE_FACT;
+use crate::support::labels::{TENANT_FACT, TOOL_CHANGE_FACT};
 
 /// A boundary runs a policy in two steps. `resolve` judges the call as it was sent, and says how to
 /// make its paths absolute. `judge` then runs the `[[rules]]` on the rewritten call.

@@ -75,7 +75,7 @@ impl Relay {
                 }
                 return Ok(());
             }
-            Some("notifications/cancelled") => {
+            Some(protocol::CANCELLED) => {
                 let key = param("requestId").to_string();
                 let known = self.open.send_if_modified(|open| {
                     open.get_mut(&key).map(|cancelled| *cancelled = true).is_some()

@@ -115,14 +115,15 @@ impl Engine {
         &self.global
     }
 
-    #[cfg(feature = "server")]
-    pub(super) fn journal(&self) -> Journal {
-        self.journal.clone()
-    }
-
     /// The last version of the policy that loaded, without a look at its file.
     pub(super) fn last_loaded(&self) -> Arc<Loaded> {
         lock(&self.policy).loaded.clone()
+    }
+
+    /// The present policy or, while its file has a mistake, the last version that loaded. No call may be
+    /// judged by this.
+    pub(super) fn current_or_last(&self) -> Arc<Loaded> {
+        self.current().unwrap_or_else(|_| self.last_loaded())
     }
 
     fn reload(&self, state: &mut PolicyState, text: PolicyText) -> Result<(), Failure> {
@@ -147,7 +148,7 @@ impl Engine {
     /// The gateway for the ops that judge no call. While the file is broken, it is that of the last policy
     /// which loaded, since a mistake in the policy must not keep a person from rejecting a call.
     pub(super) fn gateway(&self, tenant: Option<&str>) -> Gateway {
-        let loaded = self.current().unwrap_or_else(|_| self.last_loaded());
+        let loaded = self.current_or_last();
         tenant.into_iter().fold(loaded.gateway.clone(), Gateway::tenant)
     }
 

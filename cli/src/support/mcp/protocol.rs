@@ -3,6 +3,8 @@
 //! The protocol has two eras. A *legacy* revision, up to 2025-11-25, begins with `initialize` and has sessions. A
 //! *modern* one has neither, and each request carries the version and the client's capabilities.
 
+use std::time::Duration;
+
 use serde_json::{Value, json};
 
 pub(crate) const MODERN_VERSION: &str = "2026-07-28";
@@ -24,6 +26,9 @@ pub(crate) const VERSION_HEADER: &str = "mcp-protocol-version";
 pub(crate) const CANCELLED: &str = "notifications/cancelled";
 pub(crate) const INITIALIZED: &str = "notifications/initialized";
 pub(crate) const LISTEN: &str = "subscriptions/listen";
+
+/// For how long a server may still log or ask about a request that it has been told to cancel.
+pub(crate) const TIME_TO_CANCEL: Duration = Duration::from_secs(60);
 
 pub(crate) const INVALID_REQUEST: i32 = -32600;
 #[cfg(feature = "server")]
@@ -69,6 +74,11 @@ pub(crate) fn request(id: &Value, method: &str, params: Value) -> Value {
 
 pub(crate) fn notification(method: &str, params: Value) -> Value {
     json!({"jsonrpc": "2.0", "method": method, "params": params})
+}
+
+/// The notification that cancels the request with this id.
+pub(crate) fn cancellation(id: &Value) -> Value {
+    notification(CANCELLED, json!({"requestId": id}))
 }
 
 /// How this program names itself to a server.

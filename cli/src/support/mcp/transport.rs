@@ -76,7 +76,6 @@ pub(crate) fn connect(
             .build()
             .map_err(|error| Failure::about(address.origin(), root_cause(error)))?,
         sign_in: SignIn::to(&address).filter(|_| !address.headers.contains_key(AUTHORIZATION)),
-        secrets: address.secrets.clone(),
         address,
         output,
         session: RefCell::default(),
@@ -91,7 +90,6 @@ struct Transport {
     address: Address,
     client: Client,
     sign_in: Option<SignIn>,
-    secrets: Secrets,
     output: mpsc::Sender<String>,
     /// The headers that a legacy server wants after `initialize`.
     session: RefCell<HeaderMap>,
@@ -285,7 +283,7 @@ impl Transport {
 
     async fn token(&self) -> Option<String> {
         let token = self.sign_in.as_ref()?.token().await?;
-        self.secrets.add(&token);
+        self.address.secrets.add(&token);
         Some(token)
     }
 
@@ -330,7 +328,7 @@ impl Transport {
     async fn read_reply(&self, request: &Outbound, response: Response) -> Result<String, NoReply> {
         if !response.status().is_success() {
             return self
-                .unless_silent(Some(request), rejection(request, response, &self.secrets))
+                .unless_silent(Some(request), rejection(request, response, &self.address.secrets))
                 .await?;
         }
         if response
@@ -441,13 +439,15 @@ impl Transport {
 
     /// A server may quote our credential, as in an error about it.
     async fn pass_on(&self, line: String) {
-        let _ = self.output.send(self.secrets.hide(line)).await;
+        let _ = self.output.send(self.address.secrets.hide(line)).await;
     }
 
     fn about_server(&self, why: &str) -> String {
         // An error of OAuth may quote the whole URL.
         let (origin, url) = (self.address.origin(), self.address.url.as_str());
-        self.secrets.hide(format!("the MCP server at {origin}: {}", why.replace(url, &origin)))
+        self.address
+            .secrets
+            .hide(format!("the MCP server at {origin}: {}", why.replace(url, &origin)))
     }
 }
 

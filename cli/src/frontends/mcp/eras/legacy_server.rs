@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::sends::{LISTS, Sends, at, set, translatable};
 use crate::support::mcp::protocol::{
     self, CANCELLED, CAPABILITIES, CLIENT_INFO, INTERNAL_ERROR, INVALID_PARAMS, LISTEN, LOG_LEVEL,
-    MODERN_VERSION, SERVER_INFO, SUBSCRIPTION, UNSUPPORTED_VERSION, VERSION,
+    MODERN_VERSION, SERVER_INFO, SUBSCRIPTION, TIME_TO_CANCEL, UNSUPPORTED_VERSION, VERSION,
 };
 use crate::support::tokens::random_secret;
 
@@ -23,8 +23,6 @@ const NO_SUCH_RESOURCE: i32 = -32002;
 const INPUT: &str = "input";
 /// How long a client has to come back with an answer.
 const TIME_TO_ANSWER: Duration = Duration::from_secs(5 * 60);
-/// For how long the server may still ask about a request that it has been told to cancel.
-const TIME_TO_CANCEL: Duration = Duration::from_secs(60);
 
 pub(super) struct LegacyServer {
     /// The result of `initialize`.
@@ -239,7 +237,7 @@ impl LegacyServer {
             return Sends::default();
         };
         request.stage = Stage::Cancelled { until: Instant::now() + TIME_TO_CANCEL };
-        Sends::server(protocol::notification(CANCELLED, json!({"requestId": request.server_id})))
+        Sends::server(protocol::cancellation(&request.server_id))
     }
 
     fn listen(&mut self, id: Value, filter: Value) -> Sends {

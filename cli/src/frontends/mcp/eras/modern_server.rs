@@ -106,7 +106,9 @@ impl ModernServer {
                 to_server: vec![self.listen(&watching, json!({"resourceSubscriptions": [uri]}))],
                 ..done()
             },
-            "resources/unsubscribe" => Sends { to_server: vec![cancellation(&watching)], ..done() },
+            "resources/unsubscribe" => {
+                Sends { to_server: vec![protocol::cancellation(&watching)], ..done() }
+            }
             CANCELLED => {
                 let cancelled = at(&message, "/params/requestId");
                 let requests = Vec::from_iter(
@@ -116,7 +118,7 @@ impl ModernServer {
                 Sends {
                     to_server: requests
                         .iter()
-                        .map(|(_, it)| cancellation(&at(&it.message, "/id")))
+                        .map(|(_, it)| protocol::cancellation(&at(&it.message, "/id")))
                         .collect(),
                     ..Sends::default()
                 }
@@ -229,8 +231,4 @@ impl ModernServer {
         self.last_id += 1;
         format!("harness-round-{}", self.last_id).into()
     }
-}
-
-fn cancellation(id: &Value) -> Value {
-    protocol::notification(CANCELLED, json!({"requestId": id}))
 }

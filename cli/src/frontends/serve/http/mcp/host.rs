@@ -196,7 +196,7 @@ impl Host {
             self.settings(target, id.is_none())?,
             file,
             global,
-            self.server.engine.journal(),
+            self.server.engine.journal.clone(),
         );
         let (to_client, messages) = mpsc::channel(16);
         let (relay, ending) = upstream.relay(policy, to_client);

@@ -76,7 +76,7 @@ async fn handle(
         )));
     }
     // While the policy has a mistake, its last servers stay, and the relay refuses each call with that mistake.
-    let loaded = server.engine.current().unwrap_or_else(|_| server.engine.last_loaded());
+    let loaded = server.engine.current_or_last();
     let entry = loaded.policy.servers().find(|(own, _)| *own == name).map(|(_, entry)| entry);
     let entry = entry.ok_or_else(|| {
         Fault::new(FaultKind::NotFound, format!("the policy has no [servers.{name:.100}]"))

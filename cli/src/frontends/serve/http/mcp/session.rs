@@ -12,7 +12,7 @@ use axum::http::{HeaderValue, StatusCode};
 use indexmap::IndexMap;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::sync::{Notify, mpsc, oneshot};
 
 use super::job::{Job, Target};
@@ -24,14 +24,13 @@ use crate::frontends::serve::http::server::{Server, Trouble};
 use crate::support::mcp::mirrored::Marked;
 use crate::support::mcp::protocol::{
     self, CANCELLED, INVALID_REQUEST, LISTEN, LOG_LEVEL, LOST_REPLY, NOT_SENT, SUBSCRIPTION,
+    TIME_TO_CANCEL,
 };
 
 /// How many messages may wait for a slow client. Past that it only gets its reply.
 const QUEUE: usize = 256;
 /// Of messages larger than this, only a few may wait.
 const SMALL_BYTES: usize = 64 << 10;
-/// For how long a server may go on with a request whose client has left.
-const TIME_TO_CANCEL: Duration = Duration::from_secs(60);
 /// The key of the stream that a legacy client opens with GET. No id is written like this.
 const STANDALONE: &str = "";
 
@@ -210,8 +209,7 @@ impl Session {
             if !is_listening {
                 self.logs_unclear_until.set(Instant::now() + TIME_TO_CANCEL);
             }
-            let cancellation =
-                protocol::notification(CANCELLED, json!({"requestId": key.parse::<u64>().ok()}));
+            let cancellation = protocol::cancellation(&key.parse::<u64>().ok().into());
             self.relay.take_from_client(frames::parse(cancellation.to_string().into())).await;
         }
     }
