@@ -8,6 +8,7 @@ import { POLICY, Shop } from "./shop.js";
 
 const SEEDS = Number(process.env.SEEDS ?? 1);
 const STEPS = Number(process.env.STEPS ?? 150);
+const MAX_EXTRA_STEPS = 1500;
 const WORDS = "a bad path again ja nah agree any area rather keep edge grant jag 1a".split(" ");
 const KEYS = "j k n a a g e r 1 Enter Space Tab Escape Control+Enter Control+Enter".split(" ");
 
@@ -113,7 +114,11 @@ function gesturesOf({ page, keyboard }, device, random) {
   };
 }
 
-async function play(t, seed, device, steps, prepare) {
+/**
+ * The seed fixes the gestures, but what they hit depends on the machine's speed. So after `steps`, the play goes on
+ * until `isEnough` accepts what has happened.
+ */
+async function play(t, seed, device, steps, isEnough, prepare) {
   const [random, shop] = [seeded(seed), new Shop(t)];
   const world = new World(shop, random);
   for (let calls = 0; calls < 6; calls += 1) await world.arrive();
@@ -154,7 +159,20 @@ async function play(t, seed, device, steps, prepare) {
     if (random(4)) await act("key", () => keyboard.press("Control+Enter"));
   };
 
-  for (let step = 0; step < steps; step += 1) {
+  const outcome = async () => {
+    await Promise.all(answers);
+    const approvals = shop.receipts("approved").filter(({ actor }) => actor === "me");
+    buttons.delete(undefined);
+    return { approvals, expired: shop.receipts("expired"), buttons, unconfirmed: approvals.filter(({ action }) => !confirmed.has(action)) };
+  };
+
+  for (let step = 0; ; step += 1) {
+    if (step >= steps && step % 15 === 0) {
+      const soFar = await outcome();
+      if (isEnough(soFar)) return soFar;
+      assert.ok(step < steps + MAX_EXTRA_STEPS, `too little has happened: ${soFar.approvals.length} approvals, ${soFar.expired.length} expired`);
+      await world.arrive();
+    }
     if (step % 15 === 0) await approveOnPurpose().catch((error) => assert.equal(error.name, "TimeoutError", error));
     await act(...gestures[random(gestures.length)]);
     if (random(4)) continue;
@@ -164,19 +182,15 @@ async function play(t, seed, device, steps, prepare) {
     await person.waitForPolls(1);
     assert.equal((await page.evaluate(() => window.onScreen())).call, call, "the shown call has changed by itself");
   }
-  await Promise.all(answers);
-  const approvals = shop.receipts("approved").filter(({ actor }) => actor === "me");
-  buttons.delete(undefined);
-  return { shop, approvals, buttons, unconfirmed: approvals.filter(({ action }) => !confirmed.has(action)) };
 }
 
 for (let seed = 1; seed <= SEEDS; seed += 1) {
   for (const device of [DESK, PHONE]) {
     test(`stray input approves nothing, at ${device.viewport.width} px with the seed ${seed}`, async (t) => {
-      const { shop, approvals, buttons, unconfirmed } = await play(t, seed, device, STEPS);
+      const isEnough = ({ approvals, expired }) => approvals.length > 0 && expired.length > 0;
+      const { approvals, buttons, unconfirmed } = await play(t, seed, device, STEPS, isEnough);
       assert.deepEqual(unconfirmed, []);
       assert.equal(buttons.size, 1, [...buttons].join("\n"));
-      assert.ok(approvals.length > 0 && shop.receipts("expired").length > 0, "too little has happened");
       t.diagnostic(`${approvals.length} approvals`);
     });
   }
@@ -189,5 +203,6 @@ test("the witness notices a page that approves without asking", async (t) => {
       const body = (await response.text()).replace("// The focus never starts", "confirm(); //");
       await route.fulfill({ response, body });
     });
-  assert.notDeepEqual((await play(t, 1, DESK, 40, withoutAsking)).unconfirmed, []);
+  const isNoticed = ({ unconfirmed }) => unconfirmed.length > 0;
+  assert.ok(isNoticed(await play(t, 1, DESK, 30, isNoticed, withoutAsking)));
 });
