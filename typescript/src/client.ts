@@ -1,0 +1,139 @@
+/** Sends the requests of one run to the engine. */
+
+import { platform } from "#platform";
+
+import { aborted, Attempt, type Execution, type Success } from "./attempt.js";
+import type { Call } from "./call.js";
+import type { Engine, Go, Keys, RunSpec } from "./engines/protocol.js";
+import { describe, isRefusal, unwrap } from "./errors.js";
+import { sleep } from "./promises.js";
+import type { Entry, Finding } from "./records.js";
+import { storable } from "./results.js";
+
+const FINDINGS = ["committed", "absent", "conflicting", "unavailable"];
+
+export class RunClient {
+  constructor(
+    readonly engine: Engine,
+    readonly run: RunSpec,
+    /** The folder of the run's calls, if it is not the current one. */
+    readonly cwd: string | undefined,
+    readonly signal: AbortSignal | undefined,
+  ) {}
+
+  /**
+   * Sends a request that has a single reply, and returns that reply's `ok` value.
+   *
+   * It reaches only the run's tenant. A framework's checkpoint may hold the id of another tenant's action, if both
+   * gave their conversations the same name.
+   */
+  async request<Value>(op: string, keys: Keys): Promise<Value> {
+    return unwrap(await this.engine.request(op, { tenant: this.run.tenant, ...keys }));
+  }
+
+  find(action: string): Promise<Entry> {
+    return this.request("find", { action });
+  }
+
+  /** Returns the protocol's `call` object. A server gets no default folder, since its clients run in many. */
+  async specOf(call: Call): Promise<Keys> {
+    const cwd = this.cwd ?? (this.engine.isRemote ? undefined : platform.absolutePath("."));
+    return { ...(await call.spec), cwd };
+  }
+
+  /**
+   * Registers the calls of one turn together, so that a pending one can hold the others.
+   *
+   * Returns an entry for each call, or `undefined` for one that was refused before it got an action. Submitting
+   * again only reads the entries anew.
+   */
+  async submit(calls: readonly Call[]): Promise<(Entry | undefined)[]> {
+    const specs = await Promise.all(calls.map((call) => this.specOf(call).catch(() => undefined)));
+    const readable = specs.filter((spec) => spec !== undefined);
+    if (readable.length === 0) return specs.map(() => undefined);
+    const entries = await this.request<(Entry | null)[]>("submit", { run: this.run, calls: readable });
+    return specs.map((spec) => (spec && entries.shift()) ?? undefined);
+  }
+
+  /**
+   * Runs the tool if the engine allows it. Throws a refusal, or the tool's own error.
+   *
+   * If the outcome is unknown and the tool's lookup settles it, the call is sent once more. The engine then replays
+   * the result that was found, or runs the tool if it had no effect.
+   */
+  async call(call: Call, execution: Execution): Promise<Success> {
+    const first = await this.#begin(call, execution);
+    try {
+      return await first.play();
+    } catch (error) {
+      // A tool that is still running may yet have its effect, so no lookup could say that it is absent.
+      if (!isRefusal(error, "unknown") || !error.action || !call.tool.lookup || first.isToolRunning) throw error;
+      if (this.#abortedSignal(execution)) throw error;
+      const found = await this.reconcile(error.action, call);
+      if (found.kind !== "committed" && found.kind !== "absent") {
+        error.message += ` Its lookup: ${found.kind}. ${found.reason ?? ""}`.trimEnd();
+        throw error;
+      }
+    }
+    return (await this.#begin(call, execution)).play();
+  }
+
+  /** Runs the tool's lookup for an unknown action, and records the finding in the journal. */
+  async reconcile(action: string, call: Call): Promise<Finding> {
+    try {
+      const entry = await this.find(action);
+      // A late result may have settled it meanwhile.
+      if (entry.state === "succeeded") return { kind: "committed", result: undefined };
+      if (entry.state !== "unknown") return { kind: "unavailable", reason: `it is ${entry.state}` };
+      const found = await lookUp(entry, call);
+      await this.request("reconcile", { action, revision: entry.revision, ...(await findingKeys(found)) });
+      return found;
+    } catch (error) {
+      // The engine may be gone, or a server's token may lack the right to reconcile.
+      return { kind: "unavailable", reason: describe(error) };
+    }
+  }
+
+  async #begin(call: Call, execution: Execution): Promise<Attempt> {
+    const request = { run: this.run, call: await this.specOf(call), wait_ms: call.tool.waitMs ?? 0 };
+    const signal = this.#abortedSignal(execution);
+    if (signal) throw aborted(signal.reason);
+    const withRunSignal = { ...execution, signals: [this.signal, ...(execution.signals ?? [])] };
+    return new Attempt(call, withRunSignal, this.engine.begin(request), (go, result) => this.#settle(go, result));
+  }
+
+  /** Settles an action whose tool succeeded after its call had ended. If that fails, it stays unknown. */
+  async #settle({ action, attempt }: Go, result: unknown): Promise<void> {
+    const [op, keys] = attempt ? ["finish", { attempt }] : ["reconcile", { finding: "committed" }];
+    await this.request(op, { action, result, ...keys }).catch(() => undefined);
+  }
+
+  #abortedSignal(execution: Execution): AbortSignal | undefined {
+    return [this.signal, ...(execution.signals ?? [])].find((signal) => signal?.aborted);
+  }
+}
+
+/** Returns the keys that carry a finding in a `reconcile` or a `resolve` request. */
+export async function findingKeys(finding: Finding): Promise<Keys> {
+  const result = await storable(finding.kind === "committed" ? finding.result : null);
+  return { finding: finding.kind, result, reason: finding.reason?.toWellFormed() };
+}
+
+/** Runs the user's lookup. If that fails or hangs, the finding is `unavailable`. */
+async function lookUp(entry: Entry, { tool }: Call): Promise<Finding> {
+  const [timeoutMs, over] = [tool.lookupTimeoutMs ?? 10_000, new AbortController()];
+  const timedOut: Finding = { kind: "unavailable", reason: `it timed out after ${timeoutMs} ms` };
+  try {
+    const lookup = tool.lookup?.(entry, over.signal);
+    const found = await Promise.race([lookup, sleep(timeoutMs, over.signal).then(() => timedOut)]);
+    if (found && FINDINGS.includes(found.kind)) return found;
+    return {
+      kind: "unavailable",
+      reason: `a lookup returns an object whose \`kind\` is one of ${FINDINGS.join(", ")}`,
+    };
+  } catch (error) {
+    return { kind: "unavailable", reason: describe(error) };
+  } finally {
+    over.abort();
+  }
+}

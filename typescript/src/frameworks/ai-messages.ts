@@ -1,0 +1,65 @@
+/** Reads the messages of the Vercel AI SDK. */
+
+import type { LanguageModelMiddleware, ModelMessage, ToolApprovalResponse, ToolCallPart } from "ai";
+
+import { Conversation, newMessages } from "../conversation.js";
+import { excerptOf } from "./wrapper.js";
+
+/** A part of a model's answer, as its provider returns it. */
+export type TurnPart = Awaited<ReturnType<NonNullable<LanguageModelMiddleware["wrapGenerate"]>>>["content"][number];
+
+export interface ApprovalRequest {
+  approvalId: string;
+  call: ToolCallPart;
+  response: ToolApprovalResponse | undefined;
+}
+
+/** Returns the approval requests of the model's last turn, if nothing but tools' messages has come since. */
+export function approvalRequests(messages: readonly ModelMessage[]): ApprovalRequest[] {
+  const position = messages.findLastIndex((message) => message.role !== "tool");
+  const turn = messages[position];
+  if (turn?.role !== "assistant" || typeof turn.content === "string") return [];
+  const calls = turn.content.filter((part) => part.type === "tool-call").filter((call) => !call.providerExecuted);
+  const responses = messages
+    .slice(position + 1)
+    .flatMap((message) => (message.role === "tool" ? message.content : []))
+    .filter((part) => part.type === "tool-approval-response");
+  return turn.content.flatMap((part) => {
+    if (part.type !== "tool-approval-request") return [];
+    const call = calls.find(({ toolCallId }) => toolCallId === part.toolCallId);
+    const response = responses.findLast(({ approvalId }) => approvalId === part.approvalId);
+    return call ? [{ approvalId: part.approvalId, call, response }] : [];
+  });
+}
+
+/** Reads what a model is about to be sent. With `isNew`, the messages have just come from the program. */
+export function readMessages(messages: readonly ModelMessage[], { isNew }: { isNew: boolean }): Conversation {
+  const found = new Conversation();
+  for (const { role, content } of messages) {
+    if (typeof content === "string") continue;
+    for (const part of content) {
+      if (part.type === "tool-result") found.addResult(part.toolName, part.toolCallId, part.output);
+      else if (role === "user" && part.type !== "text") found.addOutsideText(excerptOf(part));
+    }
+  }
+  const isInput = ({ role }: ModelMessage): boolean => role === "user" || role === "system";
+  for (const message of isNew ? newMessages(messages, isInput) : []) {
+    if (message.role !== "user") continue;
+    const parts = typeof message.content === "string" ? [{ text: message.content }] : message.content;
+    found.words.push(...parts.flatMap((part) => ("text" in part ? [part.text] : [])));
+  }
+  return found;
+}
+
+/** Reads a turn of the model. */
+export function readTurn(turn: readonly TurnPart[]): Conversation {
+  const found = new Conversation();
+  for (const part of turn) {
+    if (part.type === "text") found.answers.push(part.text);
+    if (part.type === "tool-call" && !part.providerExecuted) found.addCall(part.toolName, part.toolCallId);
+    // The provider has run a tool of its own, or has searched the web.
+    if (part.type === "tool-result") found.addResult(part.toolName, part.toolCallId, part.result);
+    if (part.type === "source") found.addOutsideText(excerptOf(part));
+  }
+  return found;
+}

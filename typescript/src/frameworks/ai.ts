@@ -1,0 +1,266 @@
+/**
+ * Guards the tool calls of the Vercel AI SDK. See {@link Guard}.
+ *
+ * @module
+ */
+
+import { asSchema, gateway, wrapLanguageModel } from "ai";
+import type { LanguageModel, ModelMessage, PrepareStepFunction, Tool, ToolApprovalResponse, ToolSet } from "ai";
+
+import type { Boundary } from "../boundary.js";
+import type { Call } from "../call.js";
+import { BoundaryError } from "../errors.js";
+import type { Entry } from "../records.js";
+import type { Run } from "../run.js";
+import { approvalRequests, readMessages, readTurn, type TurnPart } from "./ai-messages.js";
+import { wholeTurns } from "./ai-turns.js";
+import { asModelReads, type FrameworkOptions, Wrapper } from "./wrapper.js";
+
+export type { FrameworkOptions };
+
+/** A call for which the SDK has asked an approval, and which still cannot run. */
+export interface WaitingCall {
+  /** The id in the SDK's `tool-approval-request`. */
+  readonly approvalId: string;
+  /** The call's action. If its state is `pending`, pass it to `Boundary.approve` or `reject`. */
+  readonly entry: Entry;
+  /** Why an approval in the messages did not count, if there was one. */
+  readonly refused?: string;
+}
+
+/** The parts of the settings of `generateText`, `streamText` and `ToolLoopAgent` that a guard replaces. */
+interface Settings {
+  tools?: ToolSet;
+  prepareStep?: PrepareStepFunction;
+  prepareCall?: (call: never) => Settings | PromiseLike<Settings>;
+}
+
+type ModelOutput = Awaited<ReturnType<NonNullable<Tool["toModelOutput"]>>>;
+
+/** What each guarded tool and step has wrapped, so that settings which pass `attach` twice are guarded once. */
+const originals = new WeakMap<object, unknown>();
+
+const MAX_NOTICES = 1000;
+
+/**
+ * Sends each tool call through a boundary. A call that needs a person becomes a `tool-approval-request`.
+ *
+ * ```ts
+ * const guard = new Guard(boundary.run(chatId));
+ * const result = await generateText(guard.attach({ model, tools, messages }));
+ * ```
+ *
+ * A client can write any approval into its messages. So the engine decides again when the tool runs, and by default
+ * only an answer in the journal counts.
+ */
+export class Guard {
+  readonly #wrapper: Wrapper;
+  /** The sentence for the model about each call that a person has edited, by the run and the call's id. */
+  readonly #notices = new Map<string, string>();
+
+  /** With a boundary in place of a run, call the SDK inside a run's `enter`. */
+  constructor(target: Boundary | Run, options: FrameworkOptions = {}) {
+    this.#wrapper = new Wrapper(target, options);
+  }
+
+  /** Returns a guarded copy of the settings for `generateText`, `streamText` or `new ToolLoopAgent`. */
+  attach<const Given extends { tools?: ToolSet }>(settings: Given): Writable<Given> {
+    const { tools: given = {}, prepareStep, prepareCall } = settings as Settings;
+    const entries = Object.entries(given).map(([name, tool]) => [name, this.#guardedTool(name, originalOf(tool))]);
+    const tools = Object.fromEntries(entries) as ToolSet;
+    const guarded: Settings = { tools, prepareStep: this.#guardedStep(tools, prepareStep && originalOf(prepareStep)) };
+    // An agent's `prepareCall` may bring other tools.
+    if (prepareCall) guarded.prepareCall = async (call) => this.attach((await prepareCall(call)) ?? call);
+    return { ...settings, ...guarded } as Writable<Given>;
+  }
+
+  /**
+   * Looks at the approval requests of the last turn, and records the answers that the messages have.
+   *
+   * `waiting` has the calls that still cannot run. Once it is empty, go on with the returned `messages`, in which
+   * each request has a response. The engine then runs the call, or tells the model why not.
+   */
+  async resume(messages: readonly ModelMessage[]): Promise<{ messages: ModelMessage[]; waiting: WaitingCall[] }> {
+    const waiting = await this.#recordAnswers(messages);
+    const content = approvalRequests(messages)
+      .filter(({ response, call }) => !response && !this.#wrapper.isUnguarded(call.toolName))
+      .map(({ approvalId }): ToolApprovalResponse => ({ type: "tool-approval-response", approvalId, approved: true }));
+    if (waiting.length > 0 || content.length === 0) return { messages: [...messages], waiting };
+    // The SDK reads responses only from the last message, so any that the client has sent must stay in it.
+    const last = messages.at(-1);
+    const [earlier, sent] = last?.role === "tool" ? [messages.slice(0, -1), last.content] : [messages, []];
+    return { messages: [...earlier, { role: "tool", content: [...sent, ...content] }], waiting };
+  }
+
+  #guardedTool(name: string, tool: Tool): Tool {
+    const wrapper = this.#wrapper;
+    const { execute } = tool;
+    if (!execute) wrapper.requireUnguarded(name, "it has no `execute`. Give it one");
+    if (!execute) return tool;
+    if (wrapper.isUnguarded(name)) {
+      return remember(tool, { ...tool, execute: (...params) => this.#inside(() => execute.apply(tool, params)) });
+    }
+    if (tool.needsApproval) throw new BoundaryError(`${name}: move \`needsApproval\` into the policy`);
+    return remember(tool, {
+      ...tool,
+      needsApproval: async (input, { toolCallId, messages }) => {
+        // On a resume, the SDK asks again, and denies the call unless the answer is still yes.
+        if (approvalRequests(messages).some(({ call }) => call.toolCallId === toolCallId)) {
+          await this.#recordAnswers(messages);
+          return true;
+        }
+        const call = await this.#call(name, tool, input, toolCallId);
+        return (await wrapper.waiting(wrapper.run(), [call]))[0] !== undefined;
+      },
+      execute: async (input, options) => {
+        const run = wrapper.run();
+        const call = await this.#call(name, tool, input, options.toolCallId);
+        let [output, sent]: unknown[] = [];
+        const { result, notice } = await run.client.call(call, {
+          run: async (args, { signal }) => {
+            output = await this.#inside(() => lastOf(execute.call(tool, args, { ...options, abortSignal: signal })));
+            return (sent = asModelReads(output));
+          },
+          signals: [options.abortSignal],
+        });
+        if (notice) this.#keepNotice(options.toolCallId, notice);
+        // Unless it was masked or replayed, the result keeps its own types.
+        return result === sent ? output : result;
+      },
+      toModelOutput: async (options) => {
+        const output = (await tool.toModelOutput?.(options)) ?? defaultOutput(options.output);
+        const notice = this.#notices.size > 0 && this.#notices.get(this.#noticeKey(options.toolCallId));
+        return notice ? withNotice(notice, output) : output;
+      },
+    });
+  }
+
+  /** Returns a `prepareStep` that reports the conversation, and has the step's model register its whole turn. */
+  #guardedStep(tools: ToolSet, own: PrepareStepFunction | undefined): PrepareStepFunction {
+    return remember<PrepareStepFunction>(own, async (step) => {
+      const run = this.#wrapper.run();
+      const isFirst = step.stepNumber === 0;
+      // If each response was a denial, no tool has heard of them.
+      if (isFirst) await this.#recordAnswers(step.messages);
+      await this.#wrapper.report(run, () => readMessages(step.messages, { isNew: isFirst }));
+      const prepared = await own?.(step);
+      const middleware = wholeTurns((turn) => this.#registerTurn(run, tools, turn));
+      return { ...prepared, model: wrapLanguageModel({ model: resolved(prepared?.model ?? step.model), middleware }) };
+    });
+  }
+
+  /** The SDK asks about one call at a time, and may start it at once. So all are registered before it sees any. */
+  async #registerTurn(run: Run, tools: ToolSet, turn: readonly TurnPart[]): Promise<void> {
+    await this.#wrapper.report(run, () => readTurn(turn));
+    const calls = [];
+    for (const part of turn) {
+      if (part.type !== "tool-call" || part.providerExecuted || this.#wrapper.isUnguarded(part.toolName)) continue;
+      const tool = Object.hasOwn(tools, part.toolName) ? tools[part.toolName] : undefined;
+      const parsed = tool && (await parseInput(tool, part.input));
+      if (parsed) calls.push(await this.#call(part.toolName, tool, parsed.value, part.toolCallId));
+    }
+    await run.client.submit(calls);
+  }
+
+  async #recordAnswers(messages: readonly ModelMessage[]): Promise<WaitingCall[]> {
+    const wrapper = this.#wrapper;
+    const requests = approvalRequests(messages).filter(({ call }) => !wrapper.isUnguarded(call.toolName));
+    if (requests.length === 0) return [];
+    const run = wrapper.run();
+    // These calls go on before any model is asked, so the run must first learn what the conversation has read.
+    await wrapper.report(run, () => {
+      const found = readMessages(messages, { isNew: false });
+      for (const { call } of requests) found.addCall(call.toolName, call.toolCallId);
+      return found;
+    });
+    const calls = requests.map(({ call }) => wrapper.call(call.toolName, call.input, [call.toolCallId]));
+    const entries = await run.client.submit(calls);
+    const refusals: (string | undefined)[] = [];
+    for (const [position, { response }] of requests.entries()) {
+      const entry = entries[position];
+      // If somebody has edited the call elsewhere, the messages still show the old arguments.
+      if (!entry || !response || (response.approved && entry.edited)) continue;
+      const decision = { approves: response.approved === true, reason: response.reason };
+      refusals[position] = await wrapper.recordAnswer(run, entry, decision);
+    }
+    const waiting = await wrapper.waiting(run, calls);
+    return requests.flatMap(({ approvalId, response }, position) => {
+      const entry = waiting[position];
+      return entry && response?.approved !== false ? [{ approvalId, entry, refused: refusals[position] }] : [];
+    });
+  }
+
+  async #call(name: string, tool: Tool, input: unknown, id: string): Promise<Call> {
+    return this.#wrapper.call(name, input, [id], await asSchema(tool.inputSchema).jsonSchema);
+  }
+
+  #inside<Result>(tool: () => Result): Result {
+    return this.#wrapper.insideTool(this.#wrapper.run(), tool);
+  }
+
+  #keepNotice(id: string, notice: string): void {
+    const [oldest] = this.#notices.keys();
+    if (oldest && this.#notices.size >= MAX_NOTICES) this.#notices.delete(oldest);
+    this.#notices.set(this.#noticeKey(id), notice);
+  }
+
+  #noticeKey(id: string): string {
+    return this.#wrapper.run().family + id;
+  }
+}
+
+/** `attach` reads its argument as a constant, to keep literal types. The SDK takes no read-only lists. */
+type Writable<Value> = {
+  -readonly [Key in keyof Value]: Key extends "messages" | "prompt" | "stopWhen" | "activeTools" | "stopSequences"
+    ? WritableList<Value[Key]>
+    : Value[Key];
+};
+type WritableList<Value> = Value extends readonly (infer Item)[] ? Item[] : Value;
+
+function remember<Wrapped extends object>(original: unknown, wrapped: Wrapped): Wrapped {
+  originals.set(wrapped, original);
+  return wrapped;
+}
+
+function originalOf<Value extends object>(value: Value): Value {
+  return originals.has(value) ? (originals.get(value) as Value) : value;
+}
+
+/** Turns a model's id into the model, as the SDK would. */
+function resolved(model: LanguageModel): Parameters<typeof wrapLanguageModel>[0]["model"] {
+  const found =
+    typeof model === "string" ? (globalThis.AI_SDK_DEFAULT_PROVIDER ?? gateway).languageModel(model) : model;
+  if (found.specificationVersion === "v3") return found;
+  throw new BoundaryError("`prepareStep` has chosen a model of an older provider, which the guard cannot wrap");
+}
+
+/** Returns the input as the tool would get it, or nothing if the SDK is going to refuse it. */
+async function parseInput(tool: Tool, text: string): Promise<{ value: unknown } | undefined> {
+  try {
+    const value: unknown = JSON.parse(text.trim() || "{}");
+    const checked = (await asSchema(tool.inputSchema).validate?.(value)) ?? { success: true, value };
+    return checked.success ? checked : undefined;
+  } catch {
+    return undefined;
+  }
+}
+
+/** A tool may yield preliminary results. They are dropped, since no mask has seen them. */
+async function lastOf(returned: unknown): Promise<unknown> {
+  if (typeof returned !== "object" || returned === null || !(Symbol.asyncIterator in returned)) return returned;
+  let last;
+  for await (const output of returned as AsyncIterable<unknown>) last = output;
+  return last;
+}
+
+function defaultOutput(output: unknown): ModelOutput {
+  return typeof output === "string"
+    ? { type: "text", value: output }
+    : { type: "json", value: (output ?? null) as null };
+}
+
+function withNotice(notice: string, output: ModelOutput): ModelOutput {
+  if (output.type === "content") return { ...output, value: [{ type: "text", text: notice }, ...output.value] };
+  if (output.type === "text") return { ...output, value: `${notice}\n${output.value}` };
+  return output.type === "json" ? { type: "text", value: `${notice}\n${JSON.stringify(output.value)}` } : output;
+}
