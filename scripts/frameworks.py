@@ -1,9 +1,11 @@
-"""Runs `harness verify` on each framework, and rewrites the table in docs/frameworks.md.
+"""Runs `harness verify` on each framework, and rewrites the tables in docs/frameworks.md.
+
+With `--typescript`, it rewrites only the table of the TypeScript frameworks.
 
 With `--wrappers`, it changes no file. It then tests our three `Guard` classes, each with
 `harness verify`, pytest and mypy.
 
-It builds the wheel, so it needs cargo. Each framework gets a virtual environment under target/.
+It needs cargo and npm. Each Python framework gets a virtual environment under target/.
 """
 
 import json
@@ -34,6 +36,8 @@ FRAMEWORKS = {
 }
 # The frameworks that have a `Guard`, each with its import name. pytest selects tests by that name.
 WRAPPED = {"langgraph": "langgraph", "openai-agents": "agents", "pydantic-ai": "pydantic_ai"}
+# The name of each probe in typescript/src/probes, with its title in the table.
+TYPESCRIPT = {"ai": "Vercel AI SDK", "openai-agents": "OpenAI Agents", "langchain": "LangChain"}
 
 
 def run(*words: str | Path, cwd: Path = ROOT) -> None:
@@ -57,11 +61,17 @@ def environment(name: str, wheel: Path) -> Path:
     return folder / "bin"
 
 
-def verify(programs: Path, name: str, is_wrapped: bool) -> Any:
-    """Runs `harness verify` on one probe, and returns the JSON report."""
+def verify_python(programs: Path, name: str, is_wrapped: bool) -> Any:
     probe = [str(programs / "python"), "-m", "agent_boundary.probes", name]
+    return verify(programs / "harness", probe, is_wrapped)
+
+
+def verify(harness: Path, probe: list[str], is_wrapped: bool) -> Any:
+    """Runs `harness verify` on one probe, and returns the JSON report."""
+    name = probe[-1]
+    WORK.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as out, (WORK / f"{name}.log").open("a") as log:
-        command = [str(programs / "harness"), "verify", "--out", out, "--"]
+        command = [str(harness), "verify", "--out", out, "--"]
         subprocess.run(
             command + probe + ["--wrapped"] * is_wrapped, check=False, cwd=out, stderr=log
         )
@@ -96,7 +106,7 @@ def table(columns: dict[str, Any]) -> str:
 def check_wrappers(wheel: Path) -> None:
     for name, module in WRAPPED.items():
         programs, file = environment(name, wheel), name.replace("-", "_")
-        verify(programs, name, True)
+        verify_python(programs, name, True)
         # The tests skip themselves if this import fails, so check it first.
         run(programs / "python", "-c", f"import {module}")
         tests = ["wrappers", "wrapper_resumes", "wrapper_reach", "wrapper_provenance", "docstrings"]
@@ -105,19 +115,44 @@ def check_wrappers(wheel: Path) -> None:
         run(programs / "mypy", *files, cwd=ROOT / "python")
 
 
-def write_table(wheel: Path) -> None:
+def write_python_table(wheel: Path) -> None:
     columns = {}
     for name, (title, _) in FRAMEWORKS.items():
         programs = environment(name, wheel)
-        columns[title] = verify(programs, name, False)
+        columns[title] = verify_python(programs, name, False)
         if name in WRAPPED:
-            columns[f"{title}, wrapped"] = verify(programs, name, True)
+            columns[f"{title}, wrapped"] = verify_python(programs, name, True)
+    write_table("table", columns)
+
+
+def write_typescript_table() -> None:
+    run("cargo", "build", "--quiet", "--workspace", "--bin", "harness", "--example", "sandboxed_shell")
+    run("npm", "ci", "--silent", "--ignore-scripts", cwd=ROOT / "typescript")
+    run("npm", "run", "--silent", "build", cwd=ROOT / "typescript")
+    harness = ROOT / "target/debug/harness"
+    os.environ["HARNESS_BIN"] = str(harness)
+    main = ["node", str(ROOT / "typescript/dist/probes/main.js")]
+    columns = {"Our client alone": verify(harness, [*main, "client"], True)}
+    for name, title in TYPESCRIPT.items():
+        columns[title] = verify(harness, [*main, name], False)
+        columns[f"{title}, wrapped"] = verify(harness, [*main, name], True)
+    write_table("typescript", columns)
+
+
+def write_table(marker: str, columns: dict[str, Any]) -> None:
     page = ROOT / "docs" / "frameworks.md"
-    between = re.compile(r"(?<=<!-- table -->\n).*(?=<!-- end -->)", re.DOTALL)
+    between = re.compile(rf"(?<=<!-- {marker} -->\n).*?(?=<!-- end -->)", re.DOTALL)
     page.write_text(between.sub(lambda _: table(columns), page.read_text("utf-8")), "utf-8")
 
 
 if __name__ == "__main__":
-    if sys.argv[1:] not in ([], ["--wrappers"]):
-        sys.exit(__doc__)
-    (check_wrappers if sys.argv[1:] else write_table)(build_wheel())
+    match sys.argv[1:]:
+        case ["--wrappers"]:
+            check_wrappers(build_wheel())
+        case ["--typescript"]:
+            write_typescript_table()
+        case []:
+            write_python_table(build_wheel())
+            write_typescript_table()
+        case _:
+            sys.exit(__doc__)

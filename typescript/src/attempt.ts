@@ -33,8 +33,9 @@ export interface Success {
 type ToolEnd = { result: unknown } | { error: unknown };
 
 export class Attempt {
-  /** True from the tool's start to its end. A promise cannot be interrupted, so a tool can outlive its call. */
-  isToolRunning = false;
+  /** The attempts whose tools are running, each with its action's id. */
+  static readonly #running = new Map<Attempt, string>();
+
   readonly #call: Call;
   readonly #execution: Execution;
   readonly #exchange: Exchange;
@@ -53,6 +54,11 @@ export class Attempt {
     this.#execution = execution;
     this.#exchange = exchange;
     this.#recordLateResult = recordLateResult;
+  }
+
+  /** Says whether a tool in this process may still have this action's effect. A promise can outlive its call. */
+  static mayStillTakeEffect(action: string): boolean {
+    return [...Attempt.#running].some(([attempt, id]) => id === action && attempt.#mayHaveStarted());
   }
 
   /** Returns the call's result, or throws a refusal or the tool's own error. */
@@ -94,13 +100,13 @@ export class Attempt {
 
   async #startTool(go: Go): Promise<ToolEnd> {
     const action = { id: go.action, key: go.key, signal: this.#toolAbort.signal, commit: () => this.#commit(go) };
-    this.isToolRunning = true;
+    Attempt.#running.set(this, go.action);
     try {
       return { result: await runAs(action, () => this.#execution.run(this.#call.typed(go.args), action)) };
     } catch (error) {
       return { error };
     } finally {
-      this.isToolRunning = false;
+      Attempt.#running.delete(this);
     }
   }
 

@@ -62,12 +62,10 @@ export class RunClient {
    * the result that was found, or runs the tool if it had no effect.
    */
   async call(call: Call, execution: Execution): Promise<Success> {
-    const first = await this.#begin(call, execution);
     try {
-      return await first.play();
+      return await this.#attempt(call, execution);
     } catch (error) {
-      // A tool that is still running may yet have its effect, so no lookup could say that it is absent.
-      if (!isRefusal(error, "unknown") || !error.action || !call.tool.lookup || first.isToolRunning) throw error;
+      if (!isRefusal(error, "unknown") || !error.action || !call.tool.lookup) throw error;
       if (this.#abortedSignal(execution)) throw error;
       const found = await this.reconcile(error.action, call);
       if (found.kind !== "committed" && found.kind !== "absent") {
@@ -75,11 +73,12 @@ export class RunClient {
         throw error;
       }
     }
-    return (await this.#begin(call, execution)).play();
+    return this.#attempt(call, execution);
   }
 
   /** Runs the tool's lookup for an unknown action, and records the finding in the journal. */
   async reconcile(action: string, call: Call): Promise<Finding> {
+    if (Attempt.mayStillTakeEffect(action)) return { kind: "unavailable", reason: "its tool is still running" };
     try {
       const entry = await this.find(action);
       // A late result may have settled it meanwhile.
@@ -94,12 +93,13 @@ export class RunClient {
     }
   }
 
-  async #begin(call: Call, execution: Execution): Promise<Attempt> {
+  async #attempt(call: Call, execution: Execution): Promise<Success> {
     const request = { run: this.run, call: await this.specOf(call), wait_ms: call.tool.waitMs ?? 0 };
     const signal = this.#abortedSignal(execution);
     if (signal) throw aborted(signal.reason);
     const withRunSignal = { ...execution, signals: [this.signal, ...(execution.signals ?? [])] };
-    return new Attempt(call, withRunSignal, this.engine.begin(request), (go, result) => this.#settle(go, result));
+    const exchange = this.engine.begin(request);
+    return new Attempt(call, withRunSignal, exchange, (go, result) => this.#settle(go, result)).play();
   }
 
   /** Settles an action whose tool succeeded after its call had ended. If that fails, it stays unknown. */

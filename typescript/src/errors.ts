@@ -131,8 +131,8 @@ export function stopOf(reply: Reply): Stop | undefined {
 /** Returns the text of anything that was thrown, in a form that the engine can read. */
 export function describe(error: unknown): string {
   try {
-    const isBare = typeof error === "object" && !(error instanceof Error);
-    return (isBare ? JSON.stringify(error) : String(error)).toWellFormed();
+    const text = String(error);
+    return (text === "[object Object]" ? JSON.stringify(error) : text).toWellFormed();
   } catch {
     return "an error that has no text";
   }

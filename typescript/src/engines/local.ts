@@ -58,7 +58,7 @@ export class LocalEngine implements Engine {
 /** The pipes to one engine process. Once the process has ended, each request gets an error. */
 class Connection {
   isOpen = true;
-  readonly #process: ChildProcess;
+  readonly #process: ChildProcess | undefined;
   readonly #listeners = new Map<number, Listener>();
   readonly #exited = new Deferred<void>();
   #lastId = 0;
@@ -67,13 +67,14 @@ class Connection {
   #partialLine = "";
 
   constructor(cwd: string, env: NodeJS.ProcessEnv) {
-    const program = binary(env);
-    // It is detached so that Ctrl-C does not reach it, since it still has to record how each call ended.
-    this.#process = spawn(program, ["serve"], { cwd, env, stdio: ["pipe", "pipe", "inherit"], detached: true });
-    this.#process.on("error", (error) => {
-      const advice = `Install @agent-boundary/${process.platform}-${process.arch}, or set HARNESS_BIN`;
-      this.#failure = unavailable(`the engine cannot be started: ${error.message}. ${advice}`);
-    });
+    try {
+      // It is detached so that Ctrl-C does not reach it, since it still has to record how each call ended.
+      this.#process = spawn(binary(env), ["serve"], { cwd, env, stdio: ["pipe", "pipe", "inherit"], detached: true });
+    } catch (error) {
+      this.#failToStart(error);
+      return;
+    }
+    this.#process.on("error", (error) => this.#failToStart(error));
     this.#process.on("close", () => this.#failAll());
     // A write to an engine that has died fails, and `close` follows.
     this.#process.stdin?.on("error", () => (this.isOpen = false));
@@ -93,7 +94,7 @@ class Connection {
       listener?.(this.#failure);
       return id;
     }
-    this.#process.stdin?.write(`${stringify({ id, ...request })}\n`);
+    this.#process?.stdin?.write(`${stringify({ id, ...request })}\n`);
     if (listener) this.#listeners.set(id, listener);
     this.#keepProgramAliveIfBusy();
     return id;
@@ -106,7 +107,7 @@ class Connection {
   /** Closes the engine's input. The engine then abandons each running call, and exits. */
   close(): Promise<void> {
     this.isOpen = false;
-    this.#process.stdin?.end();
+    this.#process?.stdin?.end();
     this.#keepProgramAliveIfBusy();
     return this.#exited.promise;
   }
@@ -132,9 +133,15 @@ class Connection {
     this.#keepProgramAliveIfBusy();
   }
 
+  #failToStart(error: unknown): void {
+    const advice = `Install @agent-boundary/${process.platform}-${process.arch}, or set HARNESS_BIN`;
+    this.#failure = unavailable(`the engine cannot be started (${String(error)}). ${advice}`);
+    this.#failAll();
+  }
+
   #failAll(): void {
     this.isOpen = false;
-    this.#process.stdin?.end();
+    this.#process?.stdin?.end();
     const listeners = [...this.#listeners.values()];
     this.#listeners.clear();
     for (const listener of listeners) listener(this.#failure);
@@ -144,6 +151,6 @@ class Connection {
   /** Lets a program that has nothing left to do exit without `close`. The engine then sees its input end. */
   #keepProgramAliveIfBusy(): void {
     const method = this.#listeners.size > 0 || !this.isOpen ? "ref" : "unref";
-    for (const handle of [this.#process, this.#process.stdout as Socket | null]) handle?.[method]();
+    for (const handle of [this.#process, this.#process?.stdout as Socket | null]) handle?.[method]();
   }
 }

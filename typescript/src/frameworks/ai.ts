@@ -32,12 +32,13 @@ export interface WaitingCall {
 interface Settings {
   tools?: ToolSet;
   prepareStep?: PrepareStepFunction;
+  experimental_prepareStep?: PrepareStepFunction;
   prepareCall?: (call: never) => Settings | PromiseLike<Settings>;
 }
 
 type ModelOutput = Awaited<ReturnType<NonNullable<Tool["toModelOutput"]>>>;
 
-/** What each guarded tool and step has wrapped, so that settings which pass `attach` twice are guarded once. */
+/** What each guarded tool and step has wrapped, so that what a `prepareCall` hands back is not guarded twice. */
 const originals = new WeakMap<object, unknown>();
 
 const MAX_NOTICES = 1000;
@@ -47,7 +48,7 @@ const MAX_NOTICES = 1000;
  *
  * ```ts
  * const guard = new Guard(boundary.run(chatId));
- * const result = await generateText(guard.attach({ model, tools, messages }));
+ * const result = await guard.wrap(generateText)({ model, tools, messages });
  * ```
  *
  * A client can write any approval into its messages. So the engine decides again when the tool runs, and by default
@@ -63,15 +64,15 @@ export class Guard {
     this.#wrapper = new Wrapper(target, options);
   }
 
-  /** Returns a guarded copy of the settings for `generateText`, `streamText` or `new ToolLoopAgent`. */
-  attach<const Given extends { tools?: ToolSet }>(settings: Given): Writable<Given> {
-    const { tools: given = {}, prepareStep, prepareCall } = settings as Settings;
-    const entries = Object.entries(given).map(([name, tool]) => [name, this.#guardedTool(name, originalOf(tool))]);
-    const tools = Object.fromEntries(entries) as ToolSet;
-    const guarded: Settings = { tools, prepareStep: this.#guardedStep(tools, prepareStep && originalOf(prepareStep)) };
-    // An agent's `prepareCall` may bring other tools.
-    if (prepareCall) guarded.prepareCall = async (call) => this.attach((await prepareCall(call)) ?? call);
-    return { ...settings, ...guarded } as Writable<Given>;
+  /** Returns a guarded `generateText`, `streamText` or `ToolLoopAgent`, which is used just as the original. */
+  wrap<Entrance extends ((settings: never) => unknown) | (new (settings: never) => unknown)>(
+    original: Entrance,
+  ): Entrance {
+    return new Proxy(original, {
+      apply: (target, self, [settings]: [Settings]): unknown => Reflect.apply(target, self, [this.#guarded(settings)]),
+      construct: (target, [settings]: [Settings], subclass) =>
+        Reflect.construct(target, [this.#guarded(settings)], subclass) as object,
+    });
   }
 
   /**
@@ -92,13 +93,29 @@ export class Guard {
     return { messages: [...earlier, { role: "tool", content: [...sent, ...content] }], waiting };
   }
 
+  #guarded(settings: Settings): Settings {
+    const { tools: given = {}, prepareCall, prepareStep = settings.experimental_prepareStep } = settings;
+    const entries = Object.entries(given).map(([name, tool]) => [name, this.#guardedTool(name, originalOf(tool))]);
+    const tools = Object.fromEntries(entries) as ToolSet;
+    return {
+      ...settings,
+      tools,
+      prepareStep: this.#guardedStep(tools, prepareStep && originalOf(prepareStep)),
+      // An agent's `prepareCall` may bring other tools.
+      prepareCall: prepareCall && (async (call) => this.#guarded((await prepareCall(call)) ?? call)),
+    };
+  }
+
   #guardedTool(name: string, tool: Tool): Tool {
     const wrapper = this.#wrapper;
     const { execute } = tool;
     if (!execute) wrapper.requireUnguarded(name, "it has no `execute`. Give it one");
     if (!execute) return tool;
     if (wrapper.isUnguarded(name)) {
-      return remember(tool, { ...tool, execute: (...params) => this.#inside(() => execute.apply(tool, params)) });
+      return remember(tool, {
+        ...tool,
+        execute: (...params) => this.#inside((): unknown => execute.apply(tool, params)),
+      });
     }
     if (tool.needsApproval) throw new BoundaryError(`${name}: move \`needsApproval\` into the policy`);
     return remember(tool, {
@@ -208,14 +225,6 @@ export class Guard {
     return this.#wrapper.run().family + id;
   }
 }
-
-/** `attach` reads its argument as a constant, to keep literal types. The SDK takes no read-only lists. */
-type Writable<Value> = {
-  -readonly [Key in keyof Value]: Key extends "messages" | "prompt" | "stopWhen" | "activeTools" | "stopSequences"
-    ? WritableList<Value[Key]>
-    : Value[Key];
-};
-type WritableList<Value> = Value extends readonly (infer Item)[] ? Item[] : Value;
 
 function remember<Wrapped extends object>(original: unknown, wrapped: Wrapped): Wrapped {
   originals.set(wrapped, original);

@@ -198,7 +198,9 @@ class GraphGuard {
     if (output && result === sent && (!notice || isCommand(output))) return output;
     const text = typeof result === "string" ? result : stringify(result);
     const isBlocks = Array.isArray(result) && result.every((block) => isPlainObject(block) && "type" in block);
-    const blocks = isBlocks ? [...(notice ? [{ type: "text", text: notice }] : []), ...result] : undefined;
+    const blocks = isBlocks
+      ? [...(notice ? [{ type: "text", text: notice }] : []), ...(result as unknown[])]
+      : undefined;
     const message = messageFor(toolCall, (blocks as ToolMessage["content"]) ?? (notice ? `${notice}\n${text}` : text));
     return Object.assign(message, {
       artifact: ToolMessage.isInstance(output) ? (output.artifact as unknown) : undefined,

@@ -83,7 +83,7 @@ export class Wrapper {
 
   /** Builds a call that finds the same action again when the framework resumes. */
   call(name: string, args: unknown, ids: readonly unknown[], schema?: unknown): Call {
-    const { tools = {} } = this.#options;
+    const tools = (this.#options.tools ?? {}) as Record<string, ToolOptions<never>>;
     return new Call({ name, args, ids, schema, tool: (Object.hasOwn(tools, name) && tools[name]) || {} });
   }
 

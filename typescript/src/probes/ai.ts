@@ -76,6 +76,6 @@ export default class Ai extends Probe {
       tools,
       stopWhen: plan.max_steps ? stepCountIs(plan.max_steps) : undefined,
     };
-    return new ToolLoopAgent(guard?.attach(settings) ?? settings);
+    return new (guard?.wrap(ToolLoopAgent) ?? ToolLoopAgent)(settings);
   }
 }

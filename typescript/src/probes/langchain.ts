@@ -75,7 +75,10 @@ export default class LangChain extends Probe {
 
   #agent(plan: Plan, model: string, checkpointer?: MemorySaver): ReactAgent {
     const tools: StructuredTool[] = plan.tools.map(({ name }) =>
-      tool((args, { signal }) => this.callSentinel(plan, name, args, signal), { name, schema: ARGUMENTS }),
+      tool((args: object, { signal }: { signal?: AbortSignal }) => this.callSentinel(plan, name, args, signal), {
+        name,
+        schema: ARGUMENTS,
+      }),
     );
     if (plan.delegates && model === "agent") {
       const delegate = async ({ task }: { task: string }): Promise<string | undefined> => {
@@ -93,7 +96,7 @@ export default class LangChain extends Probe {
           }),
     ];
     const chat = new ChatOpenAI({ model, apiKey: "none", configuration: { baseURL: `${plan.url}/v1` } });
-    return createAgent({ model: chat, tools, middleware, checkpointer }) as unknown as ReactAgent;
+    return createAgent({ model: chat, tools, middleware, checkpointer });
   }
 }
 

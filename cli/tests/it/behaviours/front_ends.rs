@@ -113,6 +113,25 @@ with boundary.run(sys.argv[1]) as run:
     ran.out
 }
 
+pub(super) fn typescript_local(bank: &Bank, calls: &[Value]) -> String {
+    typescript(bank, calls, "local")
+}
+
+pub(super) fn typescript_remote(bank: &Bank, calls: &[Value]) -> String {
+    typescript(bank, calls, "server")
+}
+
+/// The package must have been built, with `npm ci && npm run build` in its folder.
+fn typescript(bank: &Bank, calls: &[Value], engine: &str) -> String {
+    let program = concat!(env!("CARGO_MANIFEST_DIR"), "/../typescript/tests/programs/bank.js");
+    let mut node = bank.command_of("node", &[program, engine, bank.run.get(), bank.prompt.get()]);
+    node.env("HARNESS_BIN", env!("CARGO_BIN_EXE_harness"));
+    let ran =
+        feed(node.spawn().expect("this test needs node"), json!(calls).to_string().as_bytes());
+    assert_eq!(ran.code, 0, "{ran:?}");
+    ran.out
+}
+
 /// A run that waits is resumed, which is the loop's way to send a call again. Otherwise the calls are
 /// the script of a new run.
 pub(super) fn supervised(bank: &Bank, calls: &[Value]) -> String {

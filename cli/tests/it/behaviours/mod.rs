@@ -31,16 +31,29 @@ use tenants::{
     each_tenant_has_its_own_keys, each_tenant_has_its_own_labels,
 };
 
+/// Makes the test that one front end keeps a behaviour. The TypeScript client gets two, one with its
+/// local engine and one with a server.
+macro_rules! keeps {
+    ($behaviour:ident, $policy:literal, typescript) => {
+        keeps!($behaviour, $policy, typescript_local, ignore = "run by .ci/typescript");
+        keeps!($behaviour, $policy, typescript_remote, ignore = "run by .ci/typescript");
+    };
+    ($behaviour:ident, $policy:literal, $front_end:ident $(, $attribute:meta)?) => {
+        #[test]
+        $(#[$attribute])?
+        fn $front_end() {
+            super::$behaviour(&Bank::new($policy, front_ends::$front_end));
+        }
+    };
+}
+
 /// Makes one test for each behaviour and each front end in its row. A front end after `refused by`
 /// must run nothing under the behaviour's policy, and must name the key that it cannot keep.
 macro_rules! table {
     ($($behaviour:ident under $policy:literal: $($keeps:ident)+ $(, $key:literal refused by $($refuses:ident)+)?;)+) => {
         $(mod $behaviour {
             use super::{Bank, front_ends};
-            $(#[test]
-            fn $keeps() {
-                super::$behaviour(&Bank::new($policy, front_ends::$keeps));
-            })+
+            $(keeps!($behaviour, $policy, $keeps);)+
             $($(#[test]
             fn $refuses() {
                 super::is_refused(&Bank::new($policy, front_ends::$refuses), $key);
@@ -52,76 +65,76 @@ macro_rules! table {
 table! {
     a_denied_call_does_not_run
         under "[[rules]]\nname = 'large'\ntools = ['pay']\nwhen = 'args.cents > 100'\ndecision = 'deny'":
-        rust proxy hook serve python supervised;
+        rust proxy hook serve python typescript supervised;
     an_error_is_not_logged_as_a_success_and_may_be_retried
-        under "": rust proxy hook serve python supervised;
+        under "": rust proxy hook serve python typescript supervised;
     an_ambiguous_error_is_not_retried_and_a_person_is_told
-        under "tools.pay.on_error = 'unknown'": rust proxy serve python supervised, "on_error" refused by hook;
+        under "tools.pay.on_error = 'unknown'": rust proxy serve python typescript supervised, "on_error" refused by hook;
     an_edited_call_runs_once_as_edited
-        under "tools.pay.decision = 'ask'": rust proxy hook serve python supervised;
+        under "tools.pay.decision = 'ask'": rust proxy hook serve python typescript supervised;
     a_person_is_told_of_a_pending_call
-        under "tools.pay.decision = 'ask'": rust proxy hook serve python supervised;
+        under "tools.pay.decision = 'ask'": rust proxy hook serve python typescript supervised;
     a_business_key_has_one_effect
-        under "tools.pay.key = 'order'": rust proxy hook serve python supervised;
+        under "tools.pay.key = 'order'": rust proxy hook serve python typescript supervised;
     a_budget_is_kept
         under "[[budgets]]\nname = 'cash'\ntools = ['pay']\nsum = 'cents'\nmax = 10\nwindow = '1h'":
-        rust proxy hook serve python supervised;
+        rust proxy hook serve python typescript supervised;
     a_loop_is_stopped
-        under "loops.repeat = 3": rust proxy serve python supervised, "loops" refused by hook;
+        under "loops.repeat = 3": rust proxy serve python typescript supervised, "loops" refused by hook;
     // A hook has no result to mask, and `hook_doctor.rs` tests that it says so.
     a_result_and_an_error_are_masked
-        under "tools.'*'.mask = 'cards'": rust proxy serve python supervised;
+        under "tools.'*'.mask = 'cards'": rust proxy serve python typescript supervised;
     arguments_are_masked_for_all_but_the_tool_and_the_approver
-        under "tools.pay = { decision = 'ask', mask = '/holder' }": rust proxy hook serve python supervised;
+        under "tools.pay = { decision = 'ask', mask = '/holder' }": rust proxy hook serve python typescript supervised;
     a_long_result_is_cut
-        under "tools.pay.max_words = 20": rust proxy serve python supervised, "max_words" refused by hook;
+        under "tools.pay.max_words = 20": rust proxy serve python typescript supervised, "max_words" refused by hook;
     // A Rust program holds its `Policy` as a value, and decides itself when to load another.
     an_edit_of_the_policy_applies_to_the_next_call
-        under "": proxy hook serve python supervised;
+        under "": proxy hook serve python typescript supervised;
     a_planted_address_asks
         under "tools.fetch.labels = 'untrusted'\ntools.pay.from.to = 'user'":
-        rust proxy hook serve python supervised;
+        rust proxy hook serve python typescript supervised;
     a_sources_address_passes
         under "sources.staff = ['*@example.com']\ntools.fetch.labels = 'untrusted'\ntools.pay.from.to = 'staff'":
-        rust proxy hook serve python supervised;
+        rust proxy hook serve python typescript supervised;
     a_provided_address_passes
         under "tools.fetch = { labels = 'untrusted', provides.payees = '/payee' }\ntools.pay.from.to = 'payees'":
-        rust proxy serve python supervised;
+        rust proxy serve python typescript supervised;
     // The proxy sees no prompt.
     the_users_address_passes
-        under "tools.fetch.labels = 'untrusted'\ntools.pay.from.to = 'user'": rust hook serve python supervised;
+        under "tools.fetch.labels = 'untrusted'\ntools.pay.from.to = 'user'": rust hook serve python typescript supervised;
     an_error_labels_the_run
         under "tools.fetch.labels = 'untrusted'\ntools.pay.from.to = 'user'":
-        rust proxy hook serve python supervised;
+        rust proxy hook serve python typescript supervised;
     // A hook stores no result, so it has none to replay.
     a_replay_labels_the_run
         under "tools.fetch = { labels = 'untrusted', key = 'page' }\ntools.pay.from.to = 'user'":
-        rust proxy serve python supervised;
+        rust proxy serve python typescript supervised;
     each_tenant_has_its_own_keys
-        under "tools.pay.key = 'order'": rust proxy hook serve python supervised;
+        under "tools.pay.key = 'order'": rust proxy hook serve python typescript supervised;
     each_tenant_has_its_own_budget
         under "[[budgets]]\nname = 'cash'\ntools = ['pay']\nsum = 'cents'\nmax = 10\nwindow = '1h'\nper_principal = true":
-        rust proxy hook serve python supervised;
+        rust proxy hook serve python typescript supervised;
     a_budget_per_fact_denies_a_call_without_the_fact
         under "[[budgets]]\nname = 'cash'\ntools = ['pay']\nsum = 'cents'\nmax = 10\nper_fact = 'order'":
-        rust proxy hook serve python supervised;
+        rust proxy hook serve python typescript supervised;
     an_answer_is_for_one_tenant
-        under "tools.pay.decision = 'ask'": rust proxy hook serve python supervised;
-    a_pause_holds_its_own_tenant under "": rust proxy hook serve python;
+        under "tools.pay.decision = 'ask'": rust proxy hook serve python typescript supervised;
+    a_pause_holds_its_own_tenant under "": rust proxy hook serve python typescript;
     each_tenant_has_its_own_labels
-        under "tools.fetch.labels = 'untrusted'\ntools.pay.from.to = 'user'": rust hook serve python;
+        under "tools.fetch.labels = 'untrusted'\ntools.pay.from.to = 'user'": rust hook serve python typescript;
     a_rule_reads_the_tenant
         under "[[rules]]\nname = 'trial'\ntools = ['pay']\nwhen = 'run.tenant == \"globex\"'\ndecision = 'deny'":
-        rust proxy hook serve python supervised;
+        rust proxy hook serve python typescript supervised;
     observed_calls_run_and_are_recorded
         under "mode = 'observe'\nrules = [\n\
                { name = 'some', tools = ['pay'], when = 'args.cents == 50', decision = 'ask' },\n\
                { name = 'large', tools = ['pay'], when = 'args.cents > 100', decision = 'deny' }]":
-        rust proxy hook serve python supervised;
+        rust proxy hook serve python typescript supervised;
     an_observed_rule_lifts_no_other
         under "[[rules]]\nname = 'large'\ntools = ['pay']\nwhen = 'args.cents > 100'\ndecision = 'deny'\n\
                [[rules]]\nname = 'new'\ntools = ['pay']\nwhen = 'args.cents > 10'\ndecision = 'deny'\nobserve = true":
-        rust proxy hook serve python supervised;
+        rust proxy hook serve python typescript supervised;
     // What follows is the gateway's work alone, so a few front ends stand for all.
     an_observed_budget_still_counts
         under "mode = 'observe'\n[[budgets]]\nname = 'cash'\ntools = ['pay']\nsum = 'cents'\nmax = 10\nwindow = '1h'":

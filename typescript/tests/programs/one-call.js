@@ -1,0 +1,3 @@
+import { Boundary } from "agent-boundary";
+
+console.log(await new Boundary().guard(() => "paid", { name: "pay" })());
