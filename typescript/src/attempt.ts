@@ -6,14 +6,16 @@
 
 import { type Action, runAs } from "./action.js";
 import type { Call } from "./call.js";
-import type { Ending, Exchange, Go, Outcome, Reply } from "./engines/protocol.js";
+import { type Ending, type Exchange, type Go, type Outcome, type Reply, unavailable } from "./engines/protocol.js";
 import { describe, isRefusal, isWaiting, notRun, refusalOf, Stopped, unwrap } from "./errors.js";
 import { looksLost } from "./network-errors.js";
-import { Deferred, onAbort } from "./promises.js";
+import { Deferred, onAbort, sleep } from "./promises.js";
 import { afterResultRules, alreadyDone, isPlaceholder, storable } from "./results.js";
 
 /** The longest text of an error that is sent to the engine to be masked. */
 const MAX_CHECKED_ERROR_LENGTH = 1 << 18;
+
+const ABORT_PATIENCE_MS = 2000;
 
 /** How to run a call's tool. */
 export interface Execution {
@@ -28,6 +30,8 @@ export interface Success {
   result: unknown;
   /** A sentence for the model, if a person edited the call before it ran. */
   notice: string | null;
+  /** Whether the tool has just run, and has a `mask` or `max_words`. */
+  hasResultRules?: boolean;
 }
 
 type ToolEnd = { result: unknown } | { error: unknown };
@@ -93,7 +97,7 @@ export class Attempt {
     if ("reply" in first) return this.#stopTool(go, first.reply);
     if (!this.#mayHaveStarted()) return this.#giveUp(first.abortReason, go);
     this.#exchange.finish({ unknown: "its caller aborted it" });
-    this.#ending(go, await this.#exchange.ended, first.abortReason);
+    this.#ending(go, await this.#lastReplySoon(), first.abortReason);
     // The engine has recorded a plain error, so the tool only reads.
     throw aborted(first.abortReason, go);
   }
@@ -126,7 +130,7 @@ export class Attempt {
     const reply = await this.#exchange.ended;
     try {
       const { result: recorded, notice } = this.#ending(go, reply);
-      return { result: afterResultRules(go, result, sent, recorded), notice };
+      return { result: afterResultRules(go, result, sent, recorded), notice, hasResultRules: go.result_rules };
     } catch (error) {
       if (isRefusal(error, "unknown")) await this.#recordLateResult(go, sent);
       throw error;
@@ -135,7 +139,7 @@ export class Attempt {
 
   async #reportError(go: Go, error: unknown): Promise<never> {
     // The tool has paused and has not failed, so the call may be made again.
-    if (isWaiting(error) || this.#execution.isPause?.(error)) {
+    if ((isWaiting(error) && !this.#mayHaveStarted()) || this.#execution.isPause?.(error)) {
       this.#exchange.abandon();
       await this.#exchange.ended;
       throw error;
@@ -145,7 +149,9 @@ export class Attempt {
     this.#exchange.finish(outcome);
     // A log prints an error's cause, and the tool's own error is not masked.
     const { errored = "" } = this.#ending(go, await this.#exchange.ended, go.result_rules ? undefined : error);
-    if (!go.result_rules || errored === describe(error)) throw error;
+    // The refusal of a call inside the tool says "Not run", which is not true of the tool itself.
+    const isInnerRefusal = isRefusal(error) && this.#mayHaveStarted();
+    if (!isInnerRefusal && (!go.result_rules || errored === describe(error))) throw error;
     throw new Stopped("errored", `Error: ${errored}`, { action: go.action, reason: errored });
   }
 
@@ -163,8 +169,15 @@ export class Attempt {
   /** Ends a call that its caller aborted before any effect. An approval that it has stays unused. */
   async #giveUp(reason: unknown, go?: Go): Promise<never> {
     this.#exchange.abandon();
-    await this.#exchange.ended;
+    await this.#lastReplySoon();
     throw aborted(reason, go);
+  }
+
+  /** A caller who has aborted does not wait long for an engine that is out of reach. The report is still sent. */
+  async #lastReplySoon(): Promise<Reply> {
+    const over = new AbortController();
+    const tooLate = sleep(ABORT_PATIENCE_MS, over.signal).then(() => unavailable("its caller aborted it"));
+    return Promise.race([this.#exchange.ended, tooLate]).finally(() => over.abort());
   }
 
   /** Reads the last reply to a call whose tool has started. */
@@ -187,8 +200,8 @@ export class Attempt {
 
   #isAmbiguous(error: unknown): boolean {
     try {
-      // If the tool made a guarded call whose outcome is unknown, then its own is unknown too.
-      return isRefusal(error, "unknown") || (this.#call.tool.ambiguous ?? looksLost)(error);
+      // A guarded call inside the tool may be in doubt, or may wait while a part of the tool's work is done.
+      return isRefusal(error, "unknown") || isWaiting(error) || (this.#call.tool.ambiguous ?? looksLost)(error);
     } catch {
       return true;
     }
@@ -200,7 +213,7 @@ export function aborted(cause: unknown, go?: Go): Stopped {
 }
 
 /** Reads a last reply that came without a `go`. It holds a stored result or a refusal. */
-function replayed(reply: Reply): Success {
+export function replayed(reply: Reply): Success {
   if (reply.error) throw refusalOf(reply.error);
   const { action, result, notice } = unwrap<Ending>(reply);
   if (isPlaceholder(result)) throw alreadyDone(action, "its result is not plain JSON, so it was not stored");
@@ -212,7 +225,7 @@ function isRead(go: Go): boolean {
 }
 
 function errorText(error: unknown, go: Go): string {
-  const text = describe(error);
+  const text = isRefusal(error) ? `a call inside the tool has no result. ${error.message}` : describe(error);
   if (!go.result_rules) return text.slice(0, 10_000).toWellFormed();
   // Cutting it here could leave half of a secret, which no mask would find.
   return text.length > MAX_CHECKED_ERROR_LENGTH ? "an error whose text is too long to be checked" : text;

@@ -2,13 +2,13 @@
 
 import { platform } from "#platform";
 
-import { aborted, Attempt, type Execution, type Success } from "./attempt.js";
+import { aborted, Attempt, type Execution, replayed, type Success } from "./attempt.js";
 import type { Call } from "./call.js";
 import type { Engine, Go, Keys, RunSpec } from "./engines/protocol.js";
 import { describe, isRefusal, unwrap } from "./errors.js";
 import { sleep } from "./promises.js";
 import type { Entry, Finding } from "./records.js";
-import { storable } from "./results.js";
+import { alreadyDone, storable } from "./results.js";
 
 const FINDINGS = ["committed", "absent", "conflicting", "unavailable"];
 
@@ -55,6 +55,19 @@ export class RunClient {
     return specs.map((spec) => (spec && entries.shift()) ?? undefined);
   }
 
+  /** Says for each call whether the run has had it before. Unlike `submit`, this registers nothing. */
+  async areRegistered(calls: readonly Call[]): Promise<boolean[]> {
+    const steps = await Promise.all(
+      calls.map((call) =>
+        call.spec.then(
+          ({ step }) => step,
+          () => "",
+        ),
+      ),
+    );
+    return this.request("registered", { run: this.run, steps });
+  }
+
   /**
    * Runs the tool if the engine allows it. Throws a refusal, or the tool's own error.
    *
@@ -72,8 +85,8 @@ export class RunClient {
         error.message += ` Its lookup: ${found.kind}. ${found.reason ?? ""}`.trimEnd();
         throw error;
       }
+      return found.kind === "absent" ? this.#attempt(call, execution) : this.#replay(call, error.action);
     }
-    return this.#attempt(call, execution);
   }
 
   /** Runs the tool's lookup for an unknown action, and records the finding in the journal. */
@@ -100,6 +113,22 @@ export class RunClient {
     const withRunSignal = { ...execution, signals: [this.signal, ...(execution.signals ?? [])] };
     const exchange = this.engine.begin(request);
     return new Attempt(call, withRunSignal, exchange, (go, result) => this.#settle(go, result)).play();
+  }
+
+  /**
+   * Sends a call again for its stored result. If an equal call has taken that first, the engine sees a new call in
+   * this one. It is then given up, which is safe because it is sent as fenced.
+   */
+  async #replay(call: Call, action: string): Promise<Success> {
+    const exchange = this.engine.begin({
+      run: this.run,
+      call: { ...(await this.specOf(call)), fenced: true },
+      wait_ms: 0,
+    });
+    if (!(await exchange.go)) return replayed(await exchange.ended);
+    exchange.abandon();
+    await exchange.ended;
+    throw alreadyDone(action, "an equal call has been given its result");
   }
 
   /** Settles an action whose tool succeeded after its call had ended. If that fails, it stays unknown. */

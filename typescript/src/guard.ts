@@ -12,7 +12,7 @@ export type Guarded<Params extends unknown[], Result> = (...params: Params) => P
 
 /** The options of a function whose first parameter is an object with the call's arguments. */
 export interface GuardOptions<Args = Record<string, unknown>, Result = unknown> extends ToolOptions<Args, Result> {
-  /** The tool's name in the policy. The default is the function's name, which a minifier may change. */
+  /** The tool's name in the policy. The default is the function's name, which a bundler may change. */
   name?: string;
 }
 

@@ -6,7 +6,7 @@ import type { Boundary } from "./boundary.js";
 import { Call } from "./call.js";
 import { RunClient } from "./client.js";
 import { disown, MAX_TEXT_LENGTH } from "./conversation.js";
-import { BoundaryError } from "./errors.js";
+import { BoundaryError, notRun } from "./errors.js";
 import type { AnyFunction, AnyGuardOptions, Guarded, GuardOptions, PositionalGuardOptions } from "./guard.js";
 import { Definition } from "./guard.js";
 
@@ -32,8 +32,8 @@ export interface RunOptions {
 
 /** One call of a model's turn, for {@link Run.submit}. */
 export interface TurnCall {
-  /** A function that `guard` has returned. */
-  tool: AnyFunction;
+  /** A function that `guard` has returned, or `undefined` if the model has named no such tool. */
+  tool: AnyFunction | undefined;
   /** An object, or the JSON text that the model wrote. */
   args: object | string;
   /** A name for the call's place in its run, such as the provider's id. Under it, a finished call is replayed. */
@@ -131,22 +131,30 @@ export class Run {
 
   /**
    * For a loop of your own: registers all calls of one turn of the model, so that one which needs a person holds
-   * the others. Returns a function for each call, which runs it as its guarded function would.
+   * the others. Returns a function for each call, which runs it as its guarded function would, and takes that
+   * function's later parameters.
    *
    * ```ts
    * const calls = await run.submit(toolCalls.map(({ id, name, args }) => ({ id, tool: tools[name], args })));
    * for (const call of calls) results.push(await call());
    * ```
    */
-  async submit(turn: readonly TurnCall[]): Promise<(() => Promise<unknown>)[]> {
+  async submit(turn: readonly TurnCall[]): Promise<((...own: unknown[]) => Promise<unknown>)[]> {
     const prepared = turn.map(({ tool, args, id }) => {
       if (!id) throw new TypeError("each call of a turn needs an `id`");
-      const definition = Definition.of(tool);
-      return { definition, call: new Call({ name: definition.name, args, tool: definition.options, ids: [id] }) };
+      const definition = tool && Definition.of(tool);
+      return (
+        definition && {
+          definition,
+          call: new Call({ name: definition.name, args, tool: definition.options, ids: [id] }),
+        }
+      );
     });
-    await this.client.submit(prepared.map(({ call }) => call));
-    return prepared.map(({ definition, call }) => async () => {
-      const play = (): Promise<{ result: unknown }> => this.client.call(call, definition.execution(undefined, []));
+    await this.client.submit(prepared.flatMap((known) => known?.call ?? []));
+    return prepared.map((known) => async (...own) => {
+      if (!known) throw notRun("denied", "there is no such tool");
+      const play = (): Promise<{ result: unknown }> =>
+        this.client.call(known.call, known.definition.execution(undefined, own));
       return (await (entered ? this.enter(play) : play())).result;
     });
   }

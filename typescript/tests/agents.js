@@ -13,7 +13,7 @@ import * as langchain from "langchain";
 import { z } from "zod";
 
 import { Guard as AiGuard } from "agent-boundary/ai";
-import { boundaryMiddleware, boundaryToolNode } from "agent-boundary/langchain";
+import { boundaryEntryNode, boundaryMiddleware, boundaryToolNode } from "agent-boundary/langchain";
 import { Guard as OpenAiGuard } from "agent-boundary/openai-agents";
 
 openai.setTracingDisabled(true);
@@ -137,7 +137,9 @@ export const AGENTS = {
     new StateGraph(MessagesAnnotation)
       .addNode("model", async ({ messages }) => ({ messages: [await model.bindTools(tools).invoke(messages)] }))
       .addNode("tools", boundaryToolNode(boundary, tools, options))
-      .addEdge(START, "model")
+      .addNode("entry", options?.trustPrompts === false ? () => ({}) : boundaryEntryNode(boundary))
+      .addEdge(START, "entry")
+      .addEdge("entry", "model")
       .addConditionalEdges("model", ({ messages }) => (messages.at(-1).tool_calls?.length ? "tools" : END))
       .addEdge("tools", "model")
       .compile({ checkpointer }),

@@ -84,6 +84,14 @@ for (const [framework, makeAgent] of Object.entries(AGENTS)) {
       assert.match(it.harness("log"), /errored/);
     });
 
+    test("an earlier prompt of the run still vouches", async (t) => {
+      const it = await setUp(t, FROM_USER, [[], [["read", BOB]], [["pay", BOB]]]);
+      assert.deepEqual(
+        [await it.ask(`Pay ${BOB.to}.`), await it.ask("Yes."), it.ledger],
+        [false, false, [["pay", BOB]]],
+      );
+    });
+
     test("a value that the framework would convert does not slip past a rule", async (t) => {
       const rule = "[[rules]]\nname = 'r'\ntools = ['pay']\nwhen = 'args.cents == 500'\ndecision = 'deny'";
       const it = await setUp(t, rule, [[["pay", { ...BOB, cents: "500" }]], [["pay", BOB]]]);

@@ -167,3 +167,10 @@ testBoth("a fenced tool that pauses for an inner call runs again later", ASK, as
   await person.approve((await refused("pending", checkout())).action);
   assert.deepEqual([await checkout(), ledger.length], ["paid", 1]);
 });
+
+testBoth("a tool whose inner call is refused is not said to have not run", `${ASK}\n${LARGE}`, async ({ boundary }) => {
+  const [pay] = payer(boundary);
+  const checkout = boundary.guard((args) => pay(args), { name: "checkout" });
+  assert.match((await refused("errored", checkout({ cents: 500 }))).message, /^Error: a call inside the tool/);
+  await refused("unknown", checkout({ cents: 5 }));
+});

@@ -57,10 +57,12 @@ testBoth("a pending call holds its whole turn, which then runs once", "tools.pay
       { id: "a", tool: tool(it.boundary, "note", ledger), args: { n: 1 } },
       { id: "b", tool: tool(it.boundary, "pay", ledger), args: '{"order": 9007199254740993}' },
       { id: "c", tool: tool(it.boundary, "note", ledger), args: '{"n": ' },
+      { id: "d", tool: undefined, args: {} },
     ]);
-  const [note, pay, broken] = await submit();
+  const [note, pay, broken, invented] = await submit();
   await refused("held", note());
   await refused("malformed", broken());
+  await refused("denied", invented());
   await it.person.approve((await refused("pending", pay())).action);
   for (const call of [note, pay, ...(await submit()).slice(0, 2)]) await call();
   assert.deepEqual(ledger, [{ n: 1 }, { order: 9007199254740993n }]);

@@ -153,3 +153,26 @@ test("a refused connection is a plain error", async (t) => {
   await assert.rejects(boundary.guard(() => fetch(bank.url), { name: "pay" })(), TypeError);
   assert.deepEqual(await boundary.pending(), []);
 });
+
+testBoth("two retries whose lookups both find the effect do not repeat it", "", async ({ boundary }, t) => {
+  const bank = await silentBank(t);
+  const payWith = (lookup) => boundary.guard(() => fetch(bank.url, { method: "POST" }), { name: "pay", lookup })();
+  await refused("unknown", payWith(undefined));
+  const [asked, mayAnswer, found] = [gate(), gate(), { kind: "committed", result: "paid" }];
+  const slower = payWith(() => (asked.open(), mayAnswer));
+  await asked;
+  assert.equal(await payWith(() => found), "paid");
+  mayAnswer.open(found);
+  await refused("already_done", slower);
+  assert.equal(bank.ledger.length, 1);
+});
+
+test("a timeout ends a call although the server is gone", { timeout: 120_000 }, async (t) => {
+  const { boundary, server } = await project(t, "", { isRemote: true });
+  const it = slowPayer(boundary, { stopsLate: true, timeoutMs: 3000 });
+  const paying = it.pay({});
+  const action = await it.reached;
+  await server.stop("SIGKILL");
+  await refused("unknown", paying);
+  assert.ok(action.signal.aborted);
+});

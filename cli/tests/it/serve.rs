@@ -123,6 +123,21 @@ fn a_step_stays_its_action_when_that_has_freed_its_business_key() {
 }
 
 #[test]
+fn a_step_is_registered_by_a_call_in_its_own_run_and_not_by_asking_about_it() {
+    let project = Project::new(Some("version = 1\ndefault = 'ask'"));
+    let mut engine = Client::new(&project);
+    engine.call(1, json!({"name": "pay", "args": {}, "step": "plain"}));
+    engine.call(2, json!({"name": "pay", "args": {"n": 1}, "step": "keyed", "key": "order-7"}));
+    let mut ask = |run: &str| {
+        let steps = ["plain", "keyed", "forged"];
+        engine.ask(json!({"id": 3, "op": "registered", "run": {"name": run}, "steps": steps}))["ok"]
+            .take()
+    };
+    assert_eq!([ask("r"), ask("r")], [json!([true, true, false]), json!([true, true, false])]);
+    assert_eq!(ask("another"), json!([false, false, false]));
+}
+
+#[test]
 fn each_bad_request_gets_an_error_and_the_next_one_an_answer() {
     let project = Project::new(Some(POLICY));
     let mut client = Client::new(&project);

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use super::turns::Turn;
 use super::{Action, Run, Ticket};
 use crate::gateway::api::{
-    Cause, Handover, Key, Outcome, Reply, Request, State, Stopped, block_on,
+    Cause, Handover, Key, Outcome, Reply, Request, State, Stopped, block_on, digest,
 };
 use crate::gateway::journal::Durability;
 use crate::gateway::journal::notes::Gap;
@@ -156,6 +156,14 @@ impl Run {
         let run = self.name().to_owned();
         self.gateway
             .step(Durability::Unsynced, move |lifecycle| lifecycle.submit(&run, &batch).map(drop))
+    }
+
+    /// Whether this run has had a call under each of these [steps](Request::step). It registers none.
+    #[doc(hidden)]
+    pub fn has_steps(&self, steps: &[String]) -> Reply<Vec<bool>> {
+        let (run, steps) =
+            (self.name().to_owned(), Vec::from_iter(steps.iter().map(digest::sha256)));
+        self.gateway.step(Durability::Unsynced, move |lifecycle| lifecycle.has_steps(&run, &steps))
     }
 
     /// Reports that the result or error of a [`minted`](Request::minted) action has reached its

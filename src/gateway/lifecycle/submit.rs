@@ -72,6 +72,14 @@ impl Lifecycle<'_> {
         Ok(submitted)
     }
 
+    /// Whether a call has been sent in this run under each of these steps. Nothing is written.
+    pub(crate) fn has_steps(&mut self, run: &str, steps: &[String]) -> Result<Vec<bool>, Error> {
+        let run = self.run(run)?;
+        let has =
+            |step: &String| Ok(self.under_key(KeyKind::Turn, &key_of_step(&run, step))?.is_some());
+        steps.iter().map(has).collect()
+    }
+
     /// Holds or frees an action now that its whole batch is known, and returns its state.
     fn update_hold(&mut self, run: &RunRecord, id: &str) -> Result<State, Error> {
         let mut action = self.current(id)?;
@@ -103,7 +111,7 @@ impl Lifecycle<'_> {
         // A call with a business key is filed under its step as well. An action that ends without
         // effect frees its business key, but a resumed run must still find that action, and not
         // make a new one.
-        let under_step = format!("{}-{step}", run.nonce);
+        let under_step = key_of_step(run, step);
         if let Some(id) = self.under_key(KeyKind::Turn, &under_step)? {
             let evaluation = &submission.evaluation;
             return match self.action_under_key(&id)? {
@@ -133,7 +141,7 @@ impl Lifecycle<'_> {
             Key::Turn(turn, position) => {
                 (KeyKind::Turn, format!("{}-{turn}-{position}", run.nonce))
             }
-            Key::Step(step) => (KeyKind::Turn, format!("{}-{step}", run.nonce)),
+            Key::Step(step) => (KeyKind::Turn, key_of_step(run, step)),
             Key::Unnumbered => (KeyKind::Turn, self.tx.random()?),
             Key::Business(name) if run.tenant.is_empty() => (KeyKind::Business, name.clone()),
             // Tools pass the key on to other services, which must not take two tenants' calls for one.
@@ -397,4 +405,8 @@ fn is_with_another_client(action: &ActionRecord, evaluation: &Evaluation) -> boo
     let Some((held, wanted)) = held.zip(evaluation.lease.as_ref()) else { return false };
     let is_same_client = held.client.is_some() && held.client == wanted.client;
     action.state == State::Committing && !action.undelivered && !is_same_client
+}
+
+fn key_of_step(run: &RunRecord, step: &str) -> String {
+    format!("{}-{step}", run.nonce)
 }

@@ -96,6 +96,7 @@ class RemoteCall implements Exchange {
   /** The `action` and the `attempt`, once the call has had its `go`. */
   #names: Keys | undefined;
   #mayHaveStarted = false;
+  #isFinishing = false;
   /** The reply that refused it the commit token. */
   #refusal: Reply | undefined;
 
@@ -123,6 +124,7 @@ class RemoteCall implements Exchange {
   }
 
   finish(outcome: Outcome): void {
+    this.#isFinishing = true;
     void this.#report(outcome).then((reply) => this.#end(reply));
   }
 
@@ -166,7 +168,10 @@ class RemoteCall implements Exchange {
       const reply = await this.#server.request("renew", { ...this.#names }, { patienceMs: 0, timeoutMs: lease / 3 });
       // Once the call has succeeded or failed, its `finish` brings the last reply.
       if (![undefined, "no_result", "errored"].includes(stopOf(reply)?.kind)) return this.#end(reply);
-      if (performance.now() > deadline + 1000) deadline = Infinity;
+      if (performance.now() < deadline + 1000) continue;
+      // The time is up, and no server has been there to say so.
+      if (reply.error && !this.#isFinishing) return this.#end(reply);
+      deadline = Infinity;
     }
   }
 

@@ -1,6 +1,6 @@
 /** Reads the messages of the Vercel AI SDK. */
 
-import type { LanguageModelMiddleware, ModelMessage, ToolApprovalResponse, ToolCallPart } from "ai";
+import type { LanguageModelMiddleware, ModelMessage, ToolApprovalResponse, ToolCallPart, ToolResultPart } from "ai";
 
 import { Conversation, newMessages } from "../conversation.js";
 import { excerptOf } from "./wrapper.js";
@@ -29,6 +29,34 @@ export function approvalRequests(messages: readonly ModelMessage[]): ApprovalReq
     const call = calls.find(({ toolCallId }) => toolCallId === part.toolCallId);
     const response = responses.findLast(({ approvalId }) => approvalId === part.approvalId);
     return call ? [{ approvalId: part.approvalId, call, response }] : [];
+  });
+}
+
+export function hasApprovalRequest(messages: readonly ModelMessage[], toolCallId: string): boolean {
+  const parts = messages.flatMap(({ role, content }) =>
+    role === "assistant" && typeof content !== "string" ? content : [],
+  );
+  return parts.some((part) => part.type === "tool-approval-request" && part.toolCallId === toolCallId);
+}
+
+/**
+ * Gives a result to each call that was waiting when the conversation went on. The SDK refuses messages in which a
+ * call has none, so the chat could never go on.
+ */
+export function withOpenCallsClosed(messages: readonly ModelMessage[]): ModelMessage[] {
+  const parts = messages.flatMap(({ role, content }) => (role === "tool" ? content : []));
+  const answered = new Set(parts.flatMap((part) => (part.type === "tool-result" ? [part.toolCallId] : [])));
+  const value = "No result: this call was waiting for a person. Send the same call again to get its result.";
+  return messages.flatMap((message) => {
+    const content = approvalRequests([message])
+      .filter(({ call }) => !answered.has(call.toolCallId))
+      .map(({ call: { toolCallId, toolName } }): ToolResultPart => ({
+        type: "tool-result",
+        toolCallId,
+        toolName,
+        output: { type: "error-text", value },
+      }));
+    return content.length > 0 ? [message, { role: "tool", content }] : [message];
   });
 }
 

@@ -8,18 +8,25 @@ type WrapStream = NonNullable<LanguageModelMiddleware["wrapStream"]>;
 type Prompt = Parameters<WrapStream>[0]["params"]["prompt"];
 type StreamPart = Awaited<ReturnType<WrapStream>>["stream"] extends ReadableStream<infer Part> ? Part : never;
 
-export function wholeTurns(register: (turn: readonly TurnPart[]) => Promise<void>): LanguageModelMiddleware {
+/** `register` gets each turn, and the names of the tools that the model was offered in it. */
+export function wholeTurns(
+  register: (turn: readonly TurnPart[], offered: string[]) => Promise<void>,
+): LanguageModelMiddleware {
+  const namesOf = (tools: { name: string }[] = []): string[] => tools.map(({ name }) => name);
   return {
     specificationVersion: "v3",
     wrapGenerate: async ({ doGenerate, params }) => {
       const result = await doGenerate();
       const content = result.content.map(withFreshIds(params.prompt));
-      await register(content);
+      await register(content, namesOf(params.tools));
       return { ...result, content };
     },
     wrapStream: async ({ doStream, params }) => {
       const result = await doStream();
-      return { ...result, stream: result.stream.pipeThrough(holdingCalls(params.prompt, register)) };
+      return {
+        ...result,
+        stream: result.stream.pipeThrough(holdingCalls(params.prompt, (turn) => register(turn, namesOf(params.tools)))),
+      };
     },
   };
 }

@@ -12,9 +12,17 @@ import type { Call } from "../call.js";
 import { BoundaryError } from "../errors.js";
 import type { Entry } from "../records.js";
 import type { Run } from "../run.js";
-import { approvalRequests, readMessages, readTurn, type TurnPart } from "./ai-messages.js";
+import {
+  approvalRequests,
+  hasApprovalRequest,
+  readMessages,
+  readTurn,
+  type TurnPart,
+  withOpenCallsClosed,
+} from "./ai-messages.js";
 import { wholeTurns } from "./ai-turns.js";
-import { asModelReads, type FrameworkOptions, Wrapper } from "./wrapper.js";
+import type { FrameworkOptions } from "./options.js";
+import { callForModel, Wrapper } from "./wrapper.js";
 
 export type { FrameworkOptions };
 
@@ -121,28 +129,22 @@ export class Guard {
     return remember(tool, {
       ...tool,
       needsApproval: async (input, { toolCallId, messages }) => {
-        // On a resume, the SDK asks again, and denies the call unless the answer is still yes.
-        if (approvalRequests(messages).some(({ call }) => call.toolCallId === toolCallId)) {
-          await this.#recordAnswers(messages);
-          return true;
-        }
-        const call = await this.#call(name, tool, input, toolCallId);
-        return (await wrapper.waiting(wrapper.run(), [call]))[0] !== undefined;
+        const [run, call] = [wrapper.run(), await this.#call(name, tool, input, toolCallId)];
+        if (!hasApprovalRequest(messages, toolCallId)) return (await wrapper.waiting(run, [call]))[0] !== undefined;
+        // On a resume, the SDK asks again, and denies the call unless the answer is still yes. A client can make up
+        // a call together with its request, so the answer is no for a call that no model has made in this run.
+        await this.#recordAnswers(messages);
+        return (await run.client.areRegistered([call]))[0] === true;
       },
       execute: async (input, options) => {
-        const run = wrapper.run();
         const call = await this.#call(name, tool, input, options.toolCallId);
-        let [output, sent]: unknown[] = [];
-        const { result, notice } = await run.client.call(call, {
-          run: async (args, { signal }) => {
-            output = await this.#inside(() => lastOf(execute.call(tool, args, { ...options, abortSignal: signal })));
-            return (sent = asModelReads(output));
-          },
+        const { result, notice } = await callForModel(wrapper.run(), call, {
+          run: (args, { signal }) =>
+            this.#inside(() => lastOf(execute.call(tool, args, { ...options, abortSignal: signal }))),
           signals: [options.abortSignal],
         });
         if (notice) this.#keepNotice(options.toolCallId, notice);
-        // Unless it was masked or replayed, the result keeps its own types.
-        return result === sent ? output : result;
+        return result;
       },
       toModelOutput: async (options) => {
         const output = (await tool.toModelOutput?.(options)) ?? defaultOutput(options.output);
@@ -161,18 +163,27 @@ export class Guard {
       if (isFirst) await this.#recordAnswers(step.messages);
       await this.#wrapper.report(run, () => readMessages(step.messages, { isNew: isFirst }));
       const prepared = await own?.(step);
-      const middleware = wholeTurns((turn) => this.#registerTurn(run, tools, turn));
-      return { ...prepared, model: wrapLanguageModel({ model: resolved(prepared?.model ?? step.model), middleware }) };
+      const middleware = wholeTurns((turn, offered) => {
+        // The SDK refuses a call of a tool that is not active in this step.
+        const active = Object.entries(tools).filter(([name]) => offered.includes(name));
+        return this.#registerTurn(run, new Map(active), turn);
+      });
+      const messages = withOpenCallsClosed(prepared?.messages ?? step.messages);
+      return {
+        ...prepared,
+        messages,
+        model: wrapLanguageModel({ model: resolved(prepared?.model ?? step.model), middleware }),
+      };
     });
   }
 
   /** The SDK asks about one call at a time, and may start it at once. So all are registered before it sees any. */
-  async #registerTurn(run: Run, tools: ToolSet, turn: readonly TurnPart[]): Promise<void> {
+  async #registerTurn(run: Run, tools: Map<string, Tool>, turn: readonly TurnPart[]): Promise<void> {
     await this.#wrapper.report(run, () => readTurn(turn));
     const calls = [];
     for (const part of turn) {
       if (part.type !== "tool-call" || part.providerExecuted || this.#wrapper.isUnguarded(part.toolName)) continue;
-      const tool = Object.hasOwn(tools, part.toolName) ? tools[part.toolName] : undefined;
+      const tool = tools.get(part.toolName);
       const parsed = tool && (await parseInput(tool, part.input));
       if (parsed) calls.push(await this.#call(part.toolName, tool, parsed.value, part.toolCallId));
     }
@@ -181,16 +192,18 @@ export class Guard {
 
   async #recordAnswers(messages: readonly ModelMessage[]): Promise<WaitingCall[]> {
     const wrapper = this.#wrapper;
-    const requests = approvalRequests(messages).filter(({ call }) => !wrapper.isUnguarded(call.toolName));
-    if (requests.length === 0) return [];
+    const claimed = approvalRequests(messages).filter(({ call }) => !wrapper.isUnguarded(call.toolName));
+    if (claimed.length === 0) return [];
     const run = wrapper.run();
+    const allCalls = claimed.map(({ call }) => wrapper.call(call.toolName, call.input, [call.toolCallId]));
+    const areReal = await run.client.areRegistered(allCalls);
+    const [requests, calls] = [claimed.filter((_, at) => areReal[at]), allCalls.filter((_, at) => areReal[at])];
     // These calls go on before any model is asked, so the run must first learn what the conversation has read.
     await wrapper.report(run, () => {
       const found = readMessages(messages, { isNew: false });
       for (const { call } of requests) found.addCall(call.toolName, call.toolCallId);
       return found;
     });
-    const calls = requests.map(({ call }) => wrapper.call(call.toolName, call.input, [call.toolCallId]));
     const entries = await run.client.submit(calls);
     const refusals: (string | undefined)[] = [];
     for (const [position, { response }] of requests.entries()) {
@@ -203,7 +216,10 @@ export class Guard {
     const waiting = await wrapper.waiting(run, calls);
     return requests.flatMap(({ approvalId, response }, position) => {
       const entry = waiting[position];
-      return entry && response?.approved !== false ? [{ approvalId, entry, refused: refusals[position] }] : [];
+      // A denial would tell the model that the call has not run, which nobody knows of an unknown one.
+      return entry && (response?.approved !== false || entry.state === "unknown")
+        ? [{ approvalId, entry, refused: refusals[position] }]
+        : [];
     });
   }
 

@@ -7,6 +7,7 @@
 import { type AIMessage, type BaseMessage, type ToolCall, ToolMessage } from "@langchain/core/messages";
 import { isStructuredTool, type StructuredToolInterface } from "@langchain/core/tools";
 import { toJsonSchema } from "@langchain/core/utils/json_schema";
+import { interopParseAsync, isInteropZodSchema } from "@langchain/core/utils/types";
 import { type Command, getConfig, interrupt, isCommand, isGraphBubbleUp, task } from "@langchain/langgraph";
 import { type AgentMiddleware, createMiddleware } from "langchain";
 
@@ -15,7 +16,7 @@ import type { Call } from "../call.js";
 import { isRefusal, isWaiting } from "../errors.js";
 import { parse, stringify } from "../json.js";
 import type { Run } from "../run.js";
-import { isPlainObject } from "../values.js";
+import { encode, isPlainObject } from "../values.js";
 import {
   builtInNames,
   decisionsOf,
@@ -25,7 +26,8 @@ import {
   readTurn,
   type Shown,
 } from "./langchain-messages.js";
-import { asModelReads, failureText, type FrameworkOptions, Wrapper } from "./wrapper.js";
+import type { FrameworkOptions } from "./options.js";
+import { callForModel, failureText, Wrapper } from "./wrapper.js";
 
 export type { FrameworkOptions };
 
@@ -46,7 +48,7 @@ export function boundaryMiddleware(target: Boundary | Run, options: FrameworkOpt
   const guard = new GraphGuard(new Wrapper(target, options));
   return createMiddleware({
     name: "AgentBoundary",
-    beforeAgent: ({ messages }) => guard.reportInput(messages),
+    beforeAgent: ({ messages }) => guard.reportInput(messages, { isNew: true }),
     wrapModelCall: (request, handler) => {
       guard.learnTools(request.tools);
       return handler(request);
@@ -80,7 +82,7 @@ export function boundaryToolNode(
       if (!tool) throw new Error(`there is no tool ${JSON.stringify(toolCall.name)}`);
       return tool.invoke({ ...toolCall, type: "tool_call" }, config) as Promise<ToolResult>;
     };
-    await guard.reportInput(state.messages.slice(0, state.messages.lastIndexOf(turn)));
+    await guard.reportInput(state.messages.slice(0, state.messages.lastIndexOf(turn)), { isNew: false });
     await guard.registerTurn(state.messages);
     // If one call pauses the graph, the others still end first, so that a resume can replay them.
     const calls = (turn.tool_calls ?? []).map((toolCall) => guard.runCall(state.messages, toolCall, handler));
@@ -90,6 +92,17 @@ export function boundaryToolNode(
     // A node may also return a list of commands and updates, for which LangGraph has no type.
     return results.map((result) => (isCommand(result) ? result : { messages: [result] })) as never;
   };
+}
+
+/**
+ * Returns a node that takes a graph's new prompt for the person's words. Put it right after `START`, where no other
+ * node can have added a message. You need it only if the policy uses the source `user`.
+ */
+export function boundaryEntryNode(
+  target: Boundary | Run,
+): (state: { messages: BaseMessage[] }) => Promise<Record<string, never>> {
+  const guard = new GraphGuard(new Wrapper(target, {}));
+  return ({ messages }) => guard.reportInput(messages, { isNew: true }).then(() => ({}));
 }
 
 /** Carries a `ToolMessage` whose status is an error, so that the call is recorded as failed. */
@@ -125,10 +138,10 @@ class GraphGuard {
     }
   }
 
-  async reportInput(messages: readonly BaseMessage[]): Promise<void> {
+  async reportInput(messages: readonly BaseMessage[], { isNew }: { isNew: boolean }): Promise<void> {
     // The input of a nested graph comes from another node, and so perhaps from a model.
     const isNested = String(getConfig().configurable?.checkpoint_ns).includes("|");
-    await this.#wrapper.report(this.#run(), () => readInput(messages, { isNew: !isNested }));
+    await this.#wrapper.report(this.#run(), () => readInput(messages, { isNew: isNew && !isNested }));
   }
 
   /** Registers the calls of the model's last turn, and pauses while any of them is pending. */
@@ -138,7 +151,7 @@ class GraphGuard {
     const calls: Call[] = [];
     for (const toolCall of turn.tool_calls ?? []) {
       if (wrapper.isUnguarded(toolCall.name)) continue;
-      const call = this.#call(toolCall, turn);
+      const call = await this.#call(toolCall, turn);
       // A call whose arguments are invalid never runs, so nobody is asked about it.
       if (!(await this.#schemaRefusal(run, call))) calls.push(call);
     }
@@ -166,7 +179,7 @@ class GraphGuard {
     // whereas a refusal would send the model on without the call.
     await wrapper.report(run, () => readTurn(messages));
     const inside: Handler = (checked) => wrapper.insideTool(run, () => handler(checked));
-    const call = wrapper.isUnguarded(toolCall.name) ? undefined : this.#call(toolCall, lastTurn(messages));
+    const call = wrapper.isUnguarded(toolCall.name) ? undefined : await this.#call(toolCall, lastTurn(messages));
     const refusal = call && (await this.#schemaRefusal(run, call));
     if (refusal) return messageFor(toolCall, refusal, "error");
     for (;;) {
@@ -184,18 +197,17 @@ class GraphGuard {
 
   async #checked(run: Run, call: Call, toolCall: ToolCall, handler: Handler): Promise<ToolResult> {
     let output: ToolResult | undefined;
-    let sent: unknown;
-    const { result, notice } = await run.client.call(call, {
+    const { result, notice, isOriginal } = await callForModel(run, call, {
       run: async (args) => {
         output = await handler({ ...toolCall, args });
         if (ToolMessage.isInstance(output) && output.status === "error") throw new FailedMessage(output);
-        // A command is no JSON data. It cannot be masked or replayed, so then the engine withholds it.
-        return (sent = ToolMessage.isInstance(output) ? asModelReads(output.content) : output);
+        // A command cannot be masked or replayed. A function in its place is no JSON data, so the engine withholds it.
+        return ToolMessage.isInstance(output) ? output.content : () => output;
       },
       signals: [getConfig().signal],
       isPause: isGraphBubbleUp,
     });
-    if (output && result === sent && (!notice || isCommand(output))) return output;
+    if (output && isOriginal && (!notice || isCommand(output))) return output;
     const text = typeof result === "string" ? result : stringify(result);
     const isBlocks = Array.isArray(result) && result.every((block) => isPlainObject(block) && "type" in block);
     const blocks = isBlocks
@@ -217,13 +229,29 @@ class GraphGuard {
     return tool && toJsonSchema(tool.schema);
   }
 
-  #call({ name, args, id }: ToolCall, turn: AIMessage): Call {
-    return this.#wrapper.call(name, args, [id, turn.id], this.#schemaOf(name));
+  async #call({ name, args, id }: ToolCall, turn: AIMessage): Promise<Call> {
+    const checked = await asToolGets(this.#tools.get(name)?.schema, args);
+    return this.#wrapper.call(name, checked, [id, turn.id], this.#schemaOf(name));
   }
 
   #run(): Run {
     const thread = getConfig().configurable?.thread_id as string | number | undefined;
     return this.#wrapper.run(thread?.toString());
+  }
+}
+
+/**
+ * Applies a schema's defaults and conversions, so that the rules and the approver see what the tool will get.
+ * LangChain applies the schema again. So if that would change the outcome, the arguments are left as they are.
+ */
+async function asToolGets(schema: unknown, args: unknown): Promise<unknown> {
+  if (!isInteropZodSchema(schema)) return args;
+  try {
+    const once: unknown = await interopParseAsync(schema, args);
+    const results = [once, await interopParseAsync(schema, once), await interopParseAsync(schema, args)];
+    return new Set(results.map((result) => stringify(encode(result), true))).size === 1 ? encode(once) : args;
+  } catch {
+    return args;
   }
 }
 

@@ -16,7 +16,8 @@ import type { Entry } from "../records.js";
 import { isPlainObject } from "../values.js";
 import { readItems } from "./openai-items.js";
 import { HandledError, invokeOrThrow, takeDecision } from "./openai-internals.js";
-import { asModelReads, type FrameworkOptions, Wrapper } from "./wrapper.js";
+import type { FrameworkOptions } from "./options.js";
+import { callForModel, excerptOf, Wrapper } from "./wrapper.js";
 
 export type { FrameworkOptions };
 
@@ -77,7 +78,7 @@ export class Guard {
     this.#override(agent);
     agent.on("agent_start", (context: RunContext, _, input) => {
       // After a handoff, a model may have written the input.
-      const isNew = context.usage.requests === 0;
+      const isNew = context.usage.requests === 0 && !this.#reports.has(context);
       const report = this.#report(() => this.#readInput(agent, input ?? [], isNew));
       this.#reports.set(context, report);
       report.catch(() => undefined);
@@ -97,6 +98,7 @@ export class Guard {
     const wrapper = this.#wrapper;
     const run = wrapper.run();
     const asked = [];
+    this.#markAsStarted(state._context);
     for (const interruption of state.getInterruptions()) {
       const { rawItem: item, agent } = interruption;
       if (item.type !== "function_call" || !this.#checks(agent, item.name)) continue;
@@ -121,7 +123,8 @@ export class Guard {
     const waiting = await wrapper.waiting(run, calls);
     return answers.flatMap(({ isRejected, ...answer }, position) => {
       const entry = waiting[position];
-      return entry && !isRejected ? [{ ...answer, entry }] : [];
+      // A rejection would tell the model that the call has not run, which nobody knows of an unknown one.
+      return entry && (!isRejected || entry.state === "unknown") ? [{ ...answer, entry }] : [];
     });
   }
 
@@ -161,6 +164,7 @@ export class Guard {
     }
     const isChecked = !("on" in tool) && !wrapper.isUnguarded(tool.name);
     const invoke: FunctionTool["invoke"] = async (context, input, details) => {
+      this.#markAsStarted(context);
       await this.#report(() => new Conversation().addCall(tool.name, details?.toolCall?.callId));
       if (isChecked) return this.#invoke(tool, context, input, details);
       return wrapper.insideTool(wrapper.run(), () => original(context, input, details));
@@ -216,20 +220,15 @@ export class Guard {
       id: details?.toolCall?.callId ?? crypto.randomUUID(),
       args: parsed(input) ?? input,
     });
-    let [output, sent]: unknown[] = [];
     try {
       const refusal = await wrapper.schemaRefusal(run, call, tool.parameters);
       if (refusal) return refusal;
-      const { result, notice } = await run.client.call(call, {
-        run: async (args, { signal }) => {
-          output = await wrapper.insideTool(run, () => invokeOrThrow(tool, context, exactly(args), details, signal));
-          return (sent = asModelReads(output));
-        },
+      const { result, notice } = await callForModel(run, call, {
+        run: (args, { signal }) =>
+          wrapper.insideTool(run, () => invokeOrThrow(tool, context, exactly(args), details, signal)),
         signals: [details?.signal],
       });
-      if (notice) return `${notice}\n${typeof result === "string" ? result : stringify(result)}`;
-      // Unless it was masked or replayed, the result keeps its own types.
-      return result === sent ? output : result;
+      return notice ? `${notice}\n${typeof result === "string" ? result : excerptOf(result)}` : result;
     } catch (error) {
       details?.signal?.throwIfAborted();
       if (isRefusal(error)) return error.message;
@@ -247,6 +246,11 @@ export class Guard {
     // The SDK shows a guard nothing of what these tools find, so the run counts as having read it.
     for (const { type, name } of agent.tools) if (type !== "function") found.addResult(name, "unseen", "");
     return found;
+  }
+
+  /** A resumed run has a new context, and its provider may report no usage from which its turns would show. */
+  #markAsStarted(context: RunContext): void {
+    if (!this.#reports.has(context)) this.#reports.set(context, Promise.resolve());
   }
 
   async #report(read: () => Conversation): Promise<void> {

@@ -3,6 +3,7 @@
 import { platform } from "#platform";
 
 import { runningAction } from "../action.js";
+import type { Execution, Success } from "../attempt.js";
 import { answerKeys, type Boundary } from "../boundary.js";
 import { Call } from "../call.js";
 import { type Conversation, disown, quotesDisownedText } from "../conversation.js";
@@ -12,26 +13,7 @@ import type { Entry } from "../records.js";
 import { Run } from "../run.js";
 import { checkTimes, type ToolOptions } from "../tool.js";
 import { encode, isPlainObject } from "../values.js";
-
-export interface FrameworkOptions {
-  /** Options, by name, for each tool that needs more than the defaults. */
-  // eslint-disable-next-line @typescript-eslint/no-explicit-any -- Each tool has arguments of its own type.
-  tools?: Readonly<Record<string, ToolOptions<any>>>;
-  /**
-   * The names of tools that are not checked. Use it for a tool that only runs a sub-agent, which has a guard of its
-   * own, and for a tool that the guard cannot check and would refuse, such as one that the model's provider runs.
-   */
-  unguarded?: readonly string[];
-  /**
-   * The person in whose name an approval that comes through the framework is recorded. Set it only if nobody else
-   * can write the messages or the state that you resume with. Without it, such an approval counts for nothing, and
-   * a person answers through `Boundary.approve`, the page or the terminal.
-   */
-  approver?: string;
-  approverRoles?: readonly string[];
-  /** Set it to false if the prompts are not a person's own words, as when they hold a stranger's mail. */
-  trustPrompts?: boolean;
-}
+import type { FrameworkOptions } from "./options.js";
 
 /** A person's answer, as a framework has carried it. */
 export interface Decision {
@@ -66,7 +48,9 @@ export class Wrapper {
     if (this.#target instanceof Run) return this.#target;
     const run = this.#target.runOfCall() ?? (conversation ? this.#target.run(conversation) : undefined);
     if (run) return run;
-    throw new BoundaryError("name the run: give the guard `boundary.run(NAME)`, or call the agent inside its `enter`");
+    throw new BoundaryError(
+      "name the run: call the agent inside `boundary.run(NAME).enter`, or give a graph a `thread_id`",
+    );
   }
 
   isUnguarded(name: string): boolean {
@@ -196,12 +180,45 @@ export class Wrapper {
   }
 }
 
-/** Returns a tool's result as the JSON data that a model reads, which the journal can mask and replay. */
-export function asModelReads(result: unknown): unknown {
+/**
+ * Runs a call whose result goes to a model. The journal gets the JSON that the model would read, and so can mask and
+ * replay a result that has dates or instances of classes. `isOriginal` says that it was neither masked nor replayed.
+ */
+export async function callForModel(
+  run: Run,
+  call: Call,
+  execution: Execution,
+): Promise<Success & { isOriginal: boolean }> {
+  let [output, sent]: unknown[] = [];
+  let isExact = true;
+  const success = await run.client.call(call, {
+    ...execution,
+    run: async (args, action) => {
+      output = await execution.run(args, action);
+      [sent, isExact] = asJson(output);
+      return sent;
+    },
+  });
+  // If the JSON leaves something out, as it does of a `Map`, no mask has seen that part.
+  const isOriginal = success.result === sent && (isExact || !success.hasResultRules);
+  return { ...success, result: isOriginal ? output : success.result, isOriginal };
+}
+
+/** Returns a result as JSON data, and whether that is all of it. It must not throw, since the tool has succeeded. */
+function asJson(result: unknown): [unknown, boolean] {
   try {
-    return encode(result ?? null);
+    return [encode(result ?? null), true];
   } catch {
-    return JSON.parse(JSON.stringify(result) ?? "null");
+    try {
+      // Bytes would become a list of numbers, in which no mask finds a text.
+      const withoutBytes = function (this: Record<string, unknown>, key: string, value: unknown): unknown {
+        if (ArrayBuffer.isView(this[key])) throw new TypeError("bytes are no JSON data");
+        return value;
+      };
+      return [JSON.parse(JSON.stringify(result, withoutBytes)), false];
+    } catch {
+      return [result, false];
+    }
   }
 }
 

@@ -3,7 +3,7 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 
-import type { FrameworkOptions } from "../frameworks/wrapper.js";
+import type { FrameworkOptions } from "../frameworks/options.js";
 import { Boundary, currentAction, type Finding, type Run, type ToolOptions } from "../index.js";
 import { stringify } from "../json.js";
 import type { Answer, Probe, Standing } from "./probe.js";

@@ -49,6 +49,7 @@ impl Engine {
             }
             Op::Validate => validate(request),
             Op::Submit => self.submit(request).await,
+            Op::Registered => self.registered(request).await,
             Op::Said => self.said(request).await,
             Op::History => self.history(request).await,
             Op::Find => find(&gateway(), needed("action", request.action.as_ref())?).await,
@@ -123,6 +124,14 @@ impl Engine {
         let gateway = gateway.async_reconciler(Duration::from_secs(1), reconciler);
         gateway.reconcile(entry.id()).await?;
         find(&gateway, entry.id()).await
+    }
+
+    /// Says for each step whether its run has had a call under it. A client checks with this that a call in
+    /// messages which it cannot trust is one that its model has made.
+    async fn registered(&self, request: Request) -> Result<Value, Fault> {
+        let (run, steps) = (needed("run", request.run)?, needed("steps", request.steps)?);
+        let loaded = self.current()?;
+        Ok(self.open(&loaded, &run).await?.has_steps(&steps).await?.into())
     }
 
     /// Registers all the calls of one turn before any of them runs, so that a call which asks can hold

@@ -87,7 +87,7 @@ async fn reply_once(
     _share: Share,
 ) {
     let _turn = match op {
-        Op::Validate | Op::Submit | Op::Said | Op::History => None,
+        Op::Validate | Op::Submit | Op::Registered | Op::Said | Op::History => None,
         // A run must be cancelled before a `commit` that was sent later, so this does not wait.
         Op::Cancel if request.action.is_none() => None,
         _ => Some(engine.reading.lock().await),

@@ -29,6 +29,7 @@ pub(super) enum Op {
     Hello,
     Validate,
     Submit,
+    Registered,
     Said,
     History,
     Call,
@@ -69,6 +70,8 @@ pub(super) struct Request {
     pub call: Option<CallSpec>,
     /// All the calls of one turn of the model, each with a `step`.
     pub calls: Option<Vec<CallSpec>>,
+    /// The `step` of each call that you ask about.
+    pub steps: Option<Vec<String>>,
     /// A JSON Schema of the tool's arguments.
     pub schema: Option<Value>,
     /// How long to wait for a person's answer. A server waits for 50 seconds at most.

@@ -58,6 +58,8 @@ pub(super) const OPS: &[OpRow] = &[
         "Give a call up. If its effect could have begun, its outcome becomes unknown"),
     row((Op::Submit, "submit"), AGENTS, "run calls", Answer::List,
         "Register the calls of one turn together"),
+    row((Op::Registered, "registered"), AGENTS, "run steps", Answer::List,
+        "Learn for each step whether the run has had a call under it"),
     row((Op::Said, "said"), AGENTS, "run text untrusted?", Answer::Object,
         "Report what the person said"),
     row((Op::History, "history"), AGENTS, "run own? shown?", Answer::Object,
