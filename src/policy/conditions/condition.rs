@@ -11,6 +11,7 @@ use serde_json::{Map, Value};
 
 use super::compile::{MAX_DEPTH, Reads, compile};
 use super::cost::{TOO_COSTLY, within_limit};
+use super::direct::Direct;
 use super::metering::{depth, metered};
 use super::stack::on_stack_of;
 use super::values::{ENV, convert, object};
@@ -23,6 +24,7 @@ const VARIABLES: [&str; 5] = ["args", "tool", "facts", "principal", "run"];
 
 pub(crate) struct Condition {
     program: Program,
+    direct: Option<Direct>,
     /// The program with its steps counted, if its work can grow faster than the call does.
     metered: Option<IdedExpr>,
     /// The charges make the tree deeper than [`MAX_DEPTH`], so it may not fit the caller's stack.
@@ -43,7 +45,8 @@ impl Condition {
             names.extend(VARIABLES.map(String::from));
             names.extend(reads.arguments.iter().map(|name| format!("args.{name}")));
         }
-        let condition = Self { program, metered, is_deep, names, reads };
+        let direct = Direct::of(program.expression());
+        let condition = Self { program, direct, metered, is_deep, names, reads };
         let Reads { whole, arguments, tenant, .. } = &condition.reads;
         if whole.is_empty() && arguments.is_empty() && !tenant {
             let always = condition.holds(&Call::new("", Value::Null))?;
@@ -65,6 +68,9 @@ impl Condition {
 
     /// Whether the condition is true for the call. An error says why it cannot be evaluated.
     pub(crate) fn holds(&self, call: &Call) -> Result<bool, String> {
+        if let Some(holds) = self.direct.as_ref().and_then(|direct| direct.holds(call)) {
+            return Ok(holds);
+        }
         if !self.is_deep {
             return self.evaluate(call);
         }
@@ -171,4 +177,59 @@ pub(crate) fn principal(facts: &Map<String, Value>) -> Value {
         .get("principal")
         .cloned()
         .unwrap_or_else(|| serde_json::json!({"name": "agent", "roles": []}))
+}
+
+#[cfg(test)]
+mod tests {
+    use fastrand::Rng;
+    use serde_json::json;
+
+    use super::*;
+
+    fn random_condition(random: &mut Rng, depth: u32) -> String {
+        let mut pick = |choices: &[&'static str]| *random.choice(choices).unwrap();
+        let field = pick(&["args.a", "args.b", "facts.a"]);
+        let literals =
+            ["0", "-1", "100", "9223372036854775807", "''", "'a'", "'ab'", "'é'", "'100'"];
+        let (literal, other) = (pick(&literals), pick(&literals));
+        let operator = pick(&["==", "!=", "<", "<=", ">", ">="]);
+        let function = pick(&["startsWith", "endsWith", "contains"]);
+        let kind = random.u32(..if depth == 0 { 6 } else { 12 });
+        let mut inner = || random_condition(random, depth - 1);
+        match kind {
+            0 => field.into(),
+            1 => format!("has({field})"),
+            2 => format!("{field}.{function}({literal})"),
+            3 => format!("{field} in [{literal}, {other}]"),
+            4 | 5 => format!("{field} {operator} {literal}"),
+            6 | 7 => format!("!({})", inner()),
+            8 | 9 => format!("({}) && ({})", inner(), inner()),
+            _ => format!("({}) || ({})", inner(), inner()),
+        }
+    }
+
+    #[test]
+    fn a_direct_answer_is_the_one_that_cel_gives() {
+        let values = json!([0, -1, 100, 101, i64::MAX, u64::MAX, 100.0, 0.5, "", "a", "ab", "b", "é", "😀", "100",
+                            true, false, null, ["a"], {"a": 1}]);
+        let (mut random, mut answers) = (Rng::with_seed(24), [0, 0]);
+        for _ in 0..300 {
+            let text = random_condition(&mut random, 2);
+            let compile = || Condition::new(&text, &[]).unwrap();
+            let condition = on_stack_of(128 << 20, compile).unwrap().unwrap();
+            for _ in 0..100 {
+                // One position is past the end, and leaves the field out.
+                let mut field =
+                    |name: &str| Some((name.into(), values.get(random.usize(..21))?.clone()));
+                let args = Map::from_iter(["a", "b"].into_iter().filter_map(&mut field));
+                let mut call = Call::new("t", args.into());
+                call.facts.extend(field("a"));
+                if let Some(holds) = condition.direct.as_ref().and_then(|it| it.holds(&call)) {
+                    assert_eq!(condition.evaluate(&call), Ok(holds), "{text} on {call:?}");
+                    answers[usize::from(holds)] += 1;
+                }
+            }
+        }
+        assert!(answers.iter().all(|count| *count > 500), "{answers:?}");
+    }
 }

@@ -4,7 +4,7 @@
 //!   regular expressions.
 //! - `detects` is our own function of that name, which finds what a mask would.
 //! - `compile` parses an expression and checks it. `stack` gives the parser a large stack.
-//! - `condition` evaluates a rule's `when` on a call.
+//! - `condition` evaluates a rule's `when` on a call. `direct` does that faster for the usual ones.
 //! - `cost` limits the steps that it may take, and `metering` finds the places to count them.
 //! - `expression` evaluates the CEL in a scenario file, which may give any JSON value.
 
@@ -12,6 +12,7 @@ mod compile;
 mod condition;
 mod cost;
 mod detects;
+mod direct;
 #[cfg(feature = "proof")]
 mod expression;
 mod metering;
