@@ -49,7 +49,9 @@ struct Cli {
     global: GlobalOptions,
 }
 
+// A hook is a new process for each call, so only the chosen command's options are built.
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
     /// Write a commented starter policy
     Init(init::Options),
@@ -297,4 +299,17 @@ fn render_policy_error(error: &PolicyError) -> String {
     } else {
         format!("error: {error}\n")
     }
+}
+
+/// A command's options are added late, and a doc comment on their struct would then replace its description.
+/// So those structs have plain comments.
+#[test]
+fn the_help_of_each_command_has_its_own_description() {
+    let about = |cli: &clap::Command| {
+        let own = cli.get_subcommands().filter(|command| command.get_name() != "help");
+        Vec::from_iter(own.map(|command| command.get_about().map(ToString::to_string)))
+    };
+    let mut built = Cli::command();
+    built.build();
+    assert_eq!(about(&built), about(&Cli::command()));
 }

@@ -123,6 +123,8 @@ impl Reader<'_> {
                     items.push(item);
                 }
             }
+            // The list is kept for as long as its call, and may have grown to twice the room that it needs.
+            items.shrink_to_fit();
             items.into()
         } else if self.eat('{') {
             let mut fields = Map::new();

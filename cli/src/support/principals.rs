@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::failure::Failure;
 
-/// The principal for whom an agent's calls are made.
+// The principal for whom an agent's calls are made.
 #[derive(Args)]
 pub(crate) struct RequesterOptions {
     /// Whom the calls are made for
@@ -23,7 +23,7 @@ impl RequesterOptions {
     }
 }
 
-/// The person who gives an answer, and their reason.
+// The person who gives an answer, and their reason.
 #[derive(Args)]
 pub(crate) struct ApproverOptions {
     /// Your reason, which is kept in the receipt

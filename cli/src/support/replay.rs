@@ -13,7 +13,7 @@ use agent_boundary::policy_replay::FrontEnd;
 use super::locations::{absolute, current_folder};
 use super::{Failure, GlobalOptions, gateways, undo};
 
-/// Which of the journal's calls to look at.
+// Which of the journal's calls to look at.
 #[derive(clap::Args, Clone)]
 pub(crate) struct Selection {
     /// Only this run and its child runs

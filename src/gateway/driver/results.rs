@@ -55,7 +55,8 @@ impl Gateway {
     pub(super) fn to_stored(&self, result: &impl Serialize, rules: &ResultRules) -> Stored {
         let fits = |json: &String| json.len() <= MAX_CALL_BYTES;
         let too_large = Stored::Withheld("it is larger than the limit of 64 MiB");
-        match serde_json::to_string(result) {
+        // The text is kept until it is recorded, and may have grown to twice the room that it needs.
+        match serde_json::to_string(result).map(|json| json.into_boxed_str().into_string()) {
             json if rules.is_empty() => Stored::Unchanged(json.ok().filter(fits)),
             Err(_) => Stored::Withheld("it cannot be written as JSON, and so cannot be checked"),
             Ok(json) if !fits(&json) => too_large,

@@ -1,6 +1,7 @@
 //! The public handle of a journal, through which steps are queued.
 
 use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -44,10 +45,12 @@ pub struct Journal {
 
 /// Which steps may run on the caller's own thread while the journal is idle. Handing a step to the
 /// journal's thread and back takes about as long as the step itself.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone)]
 pub(crate) enum InlineSteps {
     None,
     Unsynced,
+    /// All steps while the flag is set, and otherwise the unsynced ones.
+    AllWhile(Arc<AtomicBool>),
     All,
 }
 
@@ -124,6 +127,14 @@ impl Journal {
         Self { inline: InlineSteps::Unsynced, ..self }
     }
 
+    /// Like [`inline_reads`](Self::inline_reads), and while `is_alone` is set also for the steps that wait for
+    /// a disk sync. Set it only while the thread has no other call to serve, whose step could share that sync.
+    #[must_use]
+    #[doc(hidden)]
+    pub fn inline_while(self, is_alone: Arc<AtomicBool>) -> Self {
+        Self { inline: InlineSteps::AllWhile(is_alone), ..self }
+    }
+
     /// Opens the journal now, and not on first use, so that a wrong address shows at once.
     pub fn connect(&self) -> Reply<()> {
         self.transact(Durability::Unsynced, |_| Ok(()))
@@ -154,9 +165,13 @@ impl Journal {
     ) -> Reply<T> {
         let (send, answer) = oneshot::channel();
         let job = Box::new(StepJob { step, value: None, send: Some(send) });
-        match self.inline == InlineSteps::All
-            || self.inline == InlineSteps::Unsynced && !durability.syncs()
-        {
+        let is_inline = match &self.inline {
+            InlineSteps::None => false,
+            InlineSteps::Unsynced => !durability.syncs(),
+            InlineSteps::AllWhile(flag) => !durability.syncs() || flag.load(Relaxed),
+            InlineSteps::All => true,
+        };
+        match is_inline {
             true => self.executor.run_here_if_idle(durability, job),
             false => self.executor.submit(durability, job),
         }

@@ -376,7 +376,7 @@ impl StoredCall {
     }
 
     pub fn encode(&self) -> Result<String, Error> {
-        Ok(format!("{}\n{}", encode(self)?, self.args))
+        Ok([&encode(self)?, "\n", &self.args].concat())
     }
 
     pub fn decode(text: &str) -> Result<Self, Error> {

@@ -7,6 +7,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::path::Path;
 use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use agent_boundary::gateway::{Action, Gateway, Outcome, Stopped};
@@ -55,11 +56,13 @@ pub(super) fn begin(
     if calls.0.borrow().contains_key(&id) {
         return responder.reply(Err(Fault::invalid("a call of this id is under way")));
     }
+    engine.is_alone.store(calls.0.borrow().is_empty(), Relaxed);
     let task = spawn_local(async move {
         let cwd = request.call.as_ref().and_then(|call| call.cwd.clone());
         let tenant = request.tenant.clone().unwrap_or_default();
         let outcome = drive(&engine, request, &responder, received).await;
         under_way.0.borrow_mut().remove(&id);
+        engine.is_alone.store(false, Relaxed);
         let ending = match outcome {
             Ok(Ok(Ok(output))) => Ending::done(output),
             Ok(Ok(Err(failure))) => Ending::errored(failure),

@@ -4,6 +4,7 @@
 use std::collections::HashMap;
 use std::future::poll_fn;
 use std::io::{self, Write};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 use std::task::Poll;
 
@@ -35,6 +36,8 @@ pub(super) struct Engine {
     global: GlobalOptions,
     file: PolicyFile,
     pub(super) journal: Journal,
+    /// Set on stdio while just one call is under way. Its steps then skip the way to the journal's thread and back.
+    pub is_alone: Arc<AtomicBool>,
     place: Place,
     /// The scope of a run that names none.
     scope: String,
@@ -70,7 +73,8 @@ impl Engine {
         // If the file cannot be read, the loader says why.
         let text = file.text_if_there().unwrap_or_default();
         let policy = global.load_policy(place.loader())?;
-        let journal = global.open_or_create_journal()?.inline_reads();
+        let is_alone = Arc::<AtomicBool>::default();
+        let journal = global.open_or_create_journal()?.inline_while(is_alone.clone());
         let loaded = Loaded::new(policy, text, &journal, global)?;
         let state = PolicyState { loaded, mistake: None, announcer: Announcer::default() };
         state.announce_mode();
@@ -82,6 +86,7 @@ impl Engine {
             place,
             file,
             journal,
+            is_alone,
         })
     }
 

@@ -9,7 +9,7 @@ pub(crate) const EXAMPLES: &str = "Examples:
 
 Exit status: 0 it is done; 1 it waits for a person, was stopped or has failed; 2 bad usage or input.";
 
-/// Options of the loop. A resumed run keeps its earlier model, limits, sandbox and server unless they are given again.
+// Options of the loop. A resumed run keeps its earlier model, limits, sandbox and server unless they are given again.
 #[derive(clap::Args)]
 pub(crate) struct LoopOptions {
     /// openai:NAME, azure:NAME, anthropic:NAME or script:FILE, in place of each agent's own

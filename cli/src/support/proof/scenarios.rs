@@ -7,7 +7,7 @@ use agent_boundary::proof::Gate;
 
 use crate::support::{Failure, GlobalOptions};
 
-/// The scenarios, and who plays the agent in them.
+// The scenarios, and who plays the agent in them.
 #[derive(clap::Args)]
 pub(crate) struct Scenarios {
     /// Files of JSON Lines. By default scenarios.jsonl beside the policy
