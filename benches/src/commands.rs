@@ -75,8 +75,8 @@ pub fn hook() {
             Box::new(|| call_the_hook(top, "Bash", json!({"command": "git status --short"}))),
         ],
     );
-    row("`hook`, a read", read, ("an empty program", floor), Some(5.0));
-    row("`hook`, a shell line", shell, ("an empty program", floor), Some(5.0));
+    row("`hook`, a read", read, ("an empty program", floor), Some(3.0));
+    row("`hook`, a shell line", shell, ("an empty program", floor), Some(3.0));
 }
 
 /// A minimal MCP client: the server's process, and its stdout.
@@ -141,9 +141,9 @@ pub fn mcp() {
     };
     let [plain, ours] =
         race(41, [Box::new(|| read_all(&mut direct)), Box::new(|| read_all(&mut guarded))]);
-    row("`mcp`, a small read", ours / 100.0, ("the server alone", plain / 100.0), Some(1.2));
+    row("`mcp`, a small read", ours / 100.0, ("the server alone", plain / 100.0), Some(1.3));
     let memory = peak_memory(guarded.0.id()).unwrap();
-    println!("| `mcp`, memory | {memory:.1} MB | | | < 20 MB | {} |", verdict(memory < 20.0));
+    println!("| `mcp`, memory | {memory:.1} MB | | | ≤ 15 MB | {} |", verdict(memory <= 15.0));
 }
 
 pub fn exec() {

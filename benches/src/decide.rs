@@ -34,9 +34,9 @@ pub fn run() {
         .map(|seconds| seconds / CALLS as f64);
         let [usual] = race(3, [contender(&calls, 3, cedar_decider(rules, |_| &all))]);
         let path = format!("Decision, {rules} rules");
-        row(&path, ours, ("Cedar, a set per tool", best), Some(1.0 / 3.0));
+        row(&path, ours, ("Cedar, a set per tool", best), Some(0.2));
         row(&path, ours, ("Cedar, one set", usual / CALLS as f64), None);
-        row(&path, ours, ("closures", floor), Some(4.0));
+        row(&path, ours, ("closures", floor), Some(2.5));
     }
     let (calls, policies) = (calls(10), [10, 1000].map(ours));
     let contenders = policies.each_ref().map(|policy| contender(&calls, ROUNDS, allows(policy)));

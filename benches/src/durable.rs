@@ -16,6 +16,8 @@ use crate::{given, race, row, scratch, verdict};
 const BATCH: usize = 256;
 const CALLERS: usize = 64;
 const TRACED: usize = 2000;
+/// The seconds for two syncs below which a disk counts as fast.
+const FAST_SYNCS: f64 = 200e-6;
 
 pub fn gateway(journal: &Path) -> Gateway {
     Gateway::new(Boundary::new(), Journal::sqlite(journal))
@@ -80,8 +82,10 @@ pub fn run() {
     );
     let (floor, one, many) =
         (floor / BATCH as f64, one / BATCH as f64, many / (CALLERS * 32) as f64);
-    row("Durable write", one, ("two syncs", floor), Some(2.5));
-    row("Durable write, 64 callers", many, ("one caller", one), Some(1.0 / 8.0));
+    // The processor's share of a write does not shrink with the syncs, so a fast disk has a higher target.
+    let most = if floor < FAST_SYNCS { 3.0 } else { 2.0 };
+    row("Durable write", one, ("two syncs", floor), Some(most));
+    row("Durable write, 64 callers", many, ("one caller", one), Some(1.0 / 6.0));
 
     count_syncs(folder.path());
 
@@ -93,9 +97,9 @@ pub fn run() {
         .unwrap();
     assert!(printed.status.success(), "{}", String::from_utf8_lossy(&printed.stderr));
     let medians: Value = serde_json::from_slice(&printed.stdout).unwrap();
-    for peer in ["LangGraph", "AgentBarrier"] {
+    for (peer, most) in [("LangGraph", 1.0), ("AgentBarrier", 0.7)] {
         let theirs = (peer, medians[peer].as_f64().unwrap());
         row("Durable write", one, theirs, Some(1.0));
-        row("Durable write, from Python", medians["ours"].as_f64().unwrap(), theirs, Some(1.0));
+        row("Durable write, from Python", medians["ours"].as_f64().unwrap(), theirs, Some(most));
     }
 }

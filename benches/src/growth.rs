@@ -63,9 +63,10 @@ pub fn sizes() {
         println!(
             "| Its heap | {large:.2} MB | a tenth of it: {small:.2} MB | {ratio:.2} | ≤ 12.00 | {verdict} |"
         );
+        large
     };
     let run = open(&gateway(&folder.path().join("journal.db")), 1).remove(0);
-    tenfold("A call and a result of 1 MB", 10_000, &|items| {
+    let heap = tenfold("A call and a result of 1 MB", 10_000, &|items| {
         let (run, text) = (run.clone(), json!({"lines": vec!["1234567"; items]}).to_string());
         Box::new(move || {
             let outcome = run.run(Call::parse("save", &text), |_| {
@@ -74,6 +75,7 @@ pub fn sizes() {
             outcome.unwrap().unwrap();
         })
     });
+    println!("| That heap, by itself | {heap:.2} MB | | | ≤ 8 MB | {} |", verdict(heap <= 8.0));
     tenfold("Loading 1,000 rules", 100, &|rules| {
         let rule = |n| {
             format!(

@@ -8,6 +8,7 @@ mod decide;
 mod durable;
 mod growth;
 mod heap;
+mod install;
 mod masks;
 mod provenance;
 mod replay;
@@ -22,7 +23,7 @@ use std::time::Instant;
 type Contender<'a> = Box<dyn FnMut() + 'a>;
 
 fn main() {
-    let parts: [(&str, fn()); 13] = [
+    let parts: [(&str, fn()); 14] = [
         ("decide", decide::run),
         ("write", durable::run),
         ("provenance", provenance::run),
@@ -36,6 +37,7 @@ fn main() {
         ("limits", growth::limits),
         ("million", growth::million),
         ("replay", replay::run),
+        ("install", install::run),
     ];
     let wanted: Vec<_> = env::args().skip(1).collect();
     assert!(wanted.iter().all(|name| parts.iter().any(|part| part.0 == name)), "no such part");
