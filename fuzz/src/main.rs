@@ -2,33 +2,73 @@
 //! even one that the product would catch. The input is only parsed, and never executed.
 
 #![no_main]
+// Only a part of each file below is used.
+#![allow(dead_code, unexpected_cfgs)]
 
-#[allow(dead_code)]
+mod results;
+mod stored;
+
+// The parsers that are private to the library or the command, and what they import.
+#[path = "../../src/sandbox/process/egress/request.rs"]
+mod egress;
+#[path = "../../cli/src/support/error_lines.rs"]
+mod error_lines;
 #[path = "../../cli/src/frontends/mcp/frames.rs"]
 mod frames;
-#[allow(dead_code)]
+#[path = "../../cli/src/support/undo/git_index.rs"]
+mod git_index;
+#[path = "../../src/gateway/journal/libpq/keys.rs"]
+mod keys;
 #[path = "../../cli/src/frontends/mcp/outline.rs"]
 mod outline;
+#[path = "../../src/gateway/journal/database/packing.rs"]
+mod packing;
+#[path = "../../src/gateway/journal/libpq/url.rs"]
+mod postgres_url;
+#[path = "../../cli/src/frontends/serve/replies.rs"]
+mod replies;
+#[path = "../../cli/src/frontends/serve/size.rs"]
+mod size;
+#[path = "../../cli/src/support/policy_edit/splice.rs"]
+mod splice;
+#[path = "../../cli/src/frontends/serve/wire.rs"]
+mod wire;
 
 use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::{env, fs};
 
 use agent_boundary::harness::{Boundary, Call, ToolCall};
-use agent_boundary::policy::Policy;
+use agent_boundary::policy::{Loader, Policy};
 use agent_boundary::proof::Gate;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-/// What `frames` and `outline` import from the command.
+/// What `frames`, `outline` and `wire` import from the command.
 #[path = "../../cli/src/support"]
 mod support {
     pub(crate) mod async_lines;
-    #[allow(dead_code)]
     pub(crate) mod json_size;
 
     /// Small, so that the path for a frame past the limit is reached too.
     pub(crate) const MAX_INPUT_BYTES: usize = 1024;
+}
+
+/// What `packing` imports from the library.
+mod gateway {
+    pub(crate) mod api {
+        pub(crate) struct Error;
+
+        impl Error {
+            pub(crate) fn damaged(_: &str) -> Self {
+                Self
+            }
+        }
+
+        pub(crate) mod digest {
+            pub(crate) use hex::encode as hex;
+        }
+    }
 }
 
 static TARGET: LazyLock<String> = LazyLock::new(|| env::var("FUZZ").unwrap());
@@ -40,6 +80,16 @@ static POLICY: LazyLock<Policy> = LazyLock::new(|| {
         "\n[paths]\nwrite = ['.']\ndeny = ['.env']\n[hosts]\nallow = ['*.example.test']",
     );
     Policy::load(saved("starter.toml", starter.as_bytes())).unwrap()
+});
+
+/// A policy under which a coding agent's lines run in the sandbox.
+static SANDBOXED: LazyLock<Policy> = LazyLock::new(|| {
+    let text = "version = 1\npresets = ['claude']\npaths = { write = ['.'], deny = ['.env'], outside = 'ask' }\n\
+                commands = { sandboxed = 'allow', ask = ['git push'], ask_without_undo = ['rm'] }\nsandbox.shell = true";
+    Loader::default()
+        .sandboxing_shell(|| true)
+        .load(saved("sandboxed.toml", text.as_bytes()))
+        .unwrap()
 });
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
@@ -60,6 +110,26 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
                 Gate::new(saved("harness.toml", b"version = 1"), [saved("scenarios.jsonl", input)]);
             // No scenario has an empty name, so this parses the file and then fails without running any.
             gate.scenario("").run().unwrap_err().to_string();
+        }
+        "sandboxed" => drop(SANDBOXED.lift(&Call::new("Bash", json!({"command": text})))),
+        "requests" => {
+            let request = wire::Request::parse(input, None).ok();
+            drop(request.and_then(|request| request.call).map(wire::CallSpec::request));
+        }
+        "masks" => results::masks(&text),
+        "provenance" => results::provenance(&text),
+        "archives" => stored::archive(input),
+        "records" => stored::packed_record(input, &text),
+        "edits" => stored::policy_edit(&text),
+        "index" => drop(git_index::entries(input)),
+        "errors" => drop(Vec::from_iter(error_lines::symptoms(&text))),
+        "postgres" => drop(postgres_url::pairs(&text)),
+        "egress" => {
+            if let Ok(Ok(request)) = egress::Request::read(input)
+                && let Ok(url) = url::Url::parse(&request.url)
+            {
+                request.for_the_server(&url);
+            }
         }
         other => panic!("there is no target {other}"),
     }
