@@ -144,6 +144,8 @@ pub fn mcp() {
     row("`mcp`, a small read", ours / 100.0, ("the server alone", plain / 100.0), Some(1.3));
     let memory = peak_memory(guarded.0.id()).unwrap();
     println!("| `mcp`, memory | {memory:.1} MB | | | ≤ 15 MB | {} |", verdict(memory <= 15.0));
+    let own = crate::memory(guarded.0.id(), "RssAnon:").unwrap();
+    println!("| Of that, what no other process shares | {own:.1} MB | | | | |");
 }
 
 pub fn exec() {

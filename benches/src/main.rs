@@ -105,7 +105,12 @@ fn scratch() -> tempfile::TempDir {
 
 /// The most memory that a process has had, in MB.
 fn peak_memory(process: u32) -> Option<f64> {
+    memory(process, "VmHWM:")
+}
+
+/// A figure of a process's status, in MB.
+fn memory(process: u32, name: &str) -> Option<f64> {
     let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
+    let line = status.lines().find_map(|line| line.strip_prefix(name))?;
     Some(line.trim_end_matches("kB").trim().parse::<f64>().ok()? / 1000.0)
 }

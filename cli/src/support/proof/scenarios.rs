@@ -22,7 +22,7 @@ pub(crate) struct Scenarios {
     /// Use the policy's own models, or say that your agent uses one. It needs a spending cap
     #[arg(long)]
     live: bool,
-    /// Run live, with this model: openai:NAME or anthropic:NAME
+    /// Run live, with this model: openai:NAME, azure:NAME or anthropic:NAME
     #[arg(long, conflicts_with = "command")]
     model: Option<String>,
     /// What all live runs together may cost, at the prices of the policy or the profile
