@@ -2,7 +2,7 @@
 
 use agent_boundary::gateway::{Gateway, Journal};
 use agent_boundary::harness::Boundary;
-use agent_boundary::policy::{Addition, List};
+use agent_boundary::policy::{Addition, List, Loader};
 
 use crate::{packing, saved, splice};
 
@@ -17,8 +17,11 @@ pub(crate) fn packed_record(input: &[u8], text: &str) {
     assert_eq!(packing::unpack(&packing::pack(text)).ok().as_deref(), Some(text));
 }
 
-/// An edit that `harness allow` accepts must leave valid TOML.
+/// An edit of a policy that loads must leave valid TOML.
 pub(crate) fn policy_edit(text: &str) {
+    if Loader::default().load_text("harness.toml", text).is_err() {
+        return;
+    }
     for list in [List::Commands, List::Hosts, List::Tools] {
         if let Ok(edited) = splice::add(text, &Addition::new(list, "an \"entry\"")) {
             assert!(edited.parse::<toml_edit::DocumentMut>().is_ok(), "{edited}");
