@@ -70,7 +70,9 @@ test("a token is sent only over TLS or loopback, and an agent's cannot approve",
 
 for (const lostOp of ["call", "commit", "finish"]) {
   test(`a lost reply to \`${lostOp}\` causes one effect`, async (t) => {
-    const { options } = await project(t, "", { isRemote: true, config: "limits.lease = '1s'" });
+    // After a lost `go`, the call can run again only once that lease has ended.
+    const config = lostOp === "call" ? "limits.lease = '5s'" : "";
+    const { options } = await project(t, "", { isRemote: true, config });
     let isLost = false;
     const lossy = async (url, request) => {
       const response = await fetch(url, request);
@@ -87,11 +89,11 @@ for (const lostOp of ["call", "commit", "finish"]) {
 }
 
 test("a tool that outlasts its lease keeps it", async (t) => {
-  const { options } = await project(t, "", { isRemote: true, config: "limits.lease = '2s'" });
+  const { options } = await project(t, "", { isRemote: true, config: "limits.lease = '5s'" });
   const renewed = gate();
   let renewals = 0;
   const counting = (url, request) => (
-    url.endsWith("renew") && ++renewals > 3 && renewed.open("paid"),
+    url.endsWith("renew") && ++renewals > 5 && renewed.open("paid"),
     fetch(url, request)
   );
   assert.equal(await new Boundary({ ...options, fetch: counting }).guard(() => renewed, { name: "pay" })(), "paid");
