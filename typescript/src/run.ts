@@ -64,9 +64,6 @@ export class Run {
     return entered?.getStore()?.findLast((run) => run.boundary === boundary);
   }
 
-  /** @internal */
-  static readonly canBeEntered = entered !== undefined;
-
   /** The run's name. A child's name follows its parent's, after a slash. */
   get name(): string {
     return [this.client.run, ...this.client.run.children].map((part) => part.name).join("/");

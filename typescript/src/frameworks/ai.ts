@@ -204,23 +204,11 @@ export class Guard {
       for (const { call } of requests) found.addCall(call.toolName, call.toolCallId);
       return found;
     });
-    const entries = await run.client.submit(calls);
-    const refusals: (string | undefined)[] = [];
-    for (const [position, { response }] of requests.entries()) {
-      const entry = entries[position];
-      // If somebody has edited the call elsewhere, the messages still show the old arguments.
-      if (!entry || !response || (response.approved && entry.edited)) continue;
-      const decision = { approves: response.approved === true, reason: response.reason };
-      refusals[position] = await wrapper.recordAnswer(run, entry, decision);
-    }
-    const waiting = await wrapper.waiting(run, calls);
-    return requests.flatMap(({ approvalId, response }, position) => {
-      const entry = waiting[position];
-      // A denial would tell the model that the call has not run, which nobody knows of an unknown one.
-      return entry && (response?.approved !== false || entry.state === "unknown")
-        ? [{ approvalId, entry, refused: refusals[position] }]
-        : [];
+    const waiting = await wrapper.recordAnswers(run, calls, (position) => {
+      const response = requests[position]?.response;
+      return response && { approves: response.approved === true, reason: response.reason };
     });
+    return requests.flatMap(({ approvalId }, at) => (waiting[at] ? [{ approvalId, ...waiting[at] }] : []));
   }
 
   async #call(name: string, tool: Tool, input: unknown, id: string): Promise<Call> {

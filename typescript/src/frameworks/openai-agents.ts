@@ -4,7 +4,7 @@
  * @module
  */
 
-import type { Agent, FunctionTool, RunContext, RunState, RunToolApprovalItem, Tool } from "@openai/agents";
+import type { Agent, FunctionTool, protocol, RunContext, RunState, RunToolApprovalItem, Tool } from "@openai/agents";
 
 import type { Boundary } from "../boundary.js";
 import type { Call } from "../call.js";
@@ -97,7 +97,7 @@ export class Guard {
   async resume(state: AnyState): Promise<WaitingCall[]> {
     const wrapper = this.#wrapper;
     const run = wrapper.run();
-    const asked = [];
+    const asked: { interruption: RunToolApprovalItem; item: protocol.FunctionCallItem; call: Call }[] = [];
     this.#markAsStarted(state._context);
     for (const interruption of state.getInterruptions()) {
       const { rawItem: item, agent } = interruption;
@@ -111,21 +111,11 @@ export class Guard {
     for (const { item } of asked) found.addCall(item.name, item.callId);
     await this.#report(() => found);
     const calls = asked.map(({ call }) => call);
-    const entries = await run.client.submit(calls);
-    const answers = [];
-    for (const [position, { interruption, item }] of asked.entries()) {
-      const [entry, decision] = [entries[position], takeDecision(state, interruption, item.callId)];
-      // If somebody has edited the call elsewhere, the interruption still shows the old arguments.
-      const counts = entry && decision && !(decision.approves && entry.edited);
-      const refused = counts ? await wrapper.recordAnswer(run, entry, decision) : undefined;
-      answers.push({ interruption, refused, isRejected: decision?.approves === false });
-    }
-    const waiting = await wrapper.waiting(run, calls);
-    return answers.flatMap(({ isRejected, ...answer }, position) => {
-      const entry = waiting[position];
-      // A rejection would tell the model that the call has not run, which nobody knows of an unknown one.
-      return entry && (!isRejected || entry.state === "unknown") ? [{ ...answer, entry }] : [];
+    const waiting = await wrapper.recordAnswers(run, calls, (position) => {
+      const paused = asked[position];
+      return paused && takeDecision(state, paused.interruption, paused.item.callId);
     });
+    return asked.flatMap(({ interruption }, at) => (waiting[at] ? [{ interruption, ...waiting[at] }] : []));
   }
 
   /** The SDK asks an agent for its tools and handoffs in each turn, so those that are added later are guarded too. */

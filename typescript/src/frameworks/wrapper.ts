@@ -90,6 +90,32 @@ export class Wrapper {
   }
 
   /**
+   * Records the answer that `decisionAt` gives for each of the paused calls. Returns each call that still cannot run,
+   * with why its approval did not count, and `undefined` for each of the others.
+   */
+  async recordAnswers(
+    run: Run,
+    calls: readonly Call[],
+    decisionAt: (position: number) => Decision | undefined,
+  ): Promise<({ entry: Entry; refused?: string } | undefined)[]> {
+    const entries = await run.client.submit(calls);
+    const answers: { refused?: string; isRejected: boolean }[] = [];
+    for (const position of calls.keys()) {
+      const [entry, decision] = [entries[position], decisionAt(position)];
+      // If somebody has edited the call elsewhere, the framework still shows the old arguments.
+      const counts = entry && decision && !(decision.approves && entry.edited);
+      const refused = counts ? await this.recordAnswer(run, entry, decision) : undefined;
+      answers.push({ refused, isRejected: decision?.approves === false });
+    }
+    const waiting = await this.waiting(run, calls);
+    return answers.map(({ refused, isRejected }, position) => {
+      const entry = waiting[position];
+      // A rejection would tell the model that the call has not run, which nobody knows of an unknown one.
+      return entry && (!isRejected || entry.state === "unknown") ? { entry, refused } : undefined;
+    });
+  }
+
+  /**
    * Records an answer that came through the framework.
    *
    * If an approval does not count and the call still waits, this returns why. If somebody else answered first, it
