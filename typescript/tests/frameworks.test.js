@@ -74,6 +74,15 @@ for (const [framework, makeAgent] of Object.entries(AGENTS)) {
       assert.match(it.model.results[1], /Not run: denied/);
     });
 
+    test("the model reads all of an edited call's long result", async (t) => {
+      const tools = { pay: () => ({ filler: "x".repeat(100_000), last: "the end" }) };
+      const it = await setUp(t, ASK, [[["pay", EVE]]], { tools });
+      await it.ask();
+      await it.person.approve((await it.person.pending())[0], { args: BOB });
+      await it.resume();
+      assert.match(it.model.results[0], /bob@example\.com.*the end/s);
+    });
+
     test("an error is recorded as one, and the model reads only what is masked", async (t) => {
       const tools = { note: () => ({ card: CARD, at: new Date(0) }), pay: () => assert.fail(`${CARD} is blocked`) };
       const it = await setUp(t, "tools.'*'.mask = 'cards'", [[["note", BOB]], [["pay", BOB]]], { tools });

@@ -17,7 +17,7 @@ import { isPlainObject } from "../values.js";
 import { readItems } from "./openai-items.js";
 import { HandledError, invokeOrThrow, takeDecision } from "./openai-internals.js";
 import type { FrameworkOptions } from "./options.js";
-import { callForModel, excerptOf, Wrapper } from "./wrapper.js";
+import { callForModel, textOf, Wrapper } from "./wrapper.js";
 
 export type { FrameworkOptions };
 
@@ -218,7 +218,7 @@ export class Guard {
           wrapper.insideTool(run, () => invokeOrThrow(tool, context, exactly(args), details, signal)),
         signals: [details?.signal],
       });
-      return notice ? `${notice}\n${typeof result === "string" ? result : excerptOf(result)}` : result;
+      return notice ? withNotice(notice, result) : result;
     } catch (error) {
       details?.signal?.throwIfAborted();
       if (isRefusal(error)) return error.message;
@@ -274,4 +274,12 @@ function exactly(args: Record<string, unknown>): string {
   const text = stringify(args);
   if (stringify(JSON.parse(text)) === text) return text;
   throw new HandledError("RangeError: the approved arguments have an integer that the SDK would round");
+}
+
+/** Puts the notice of an edit before a tool's result. Parts that the SDK sends as they are, such as images, stay parts. */
+function withNotice(notice: string, result: unknown): unknown {
+  const parts: unknown[] = [result].flat();
+  const isPart = (part: unknown): boolean => isPlainObject(part) && ["text", "image", "file"].some((it) => it === part.type);
+  if (parts.length > 0 && parts.every(isPart)) return [{ type: "text", text: notice }, ...parts];
+  return `${notice}\n${textOf(result)}`;
 }

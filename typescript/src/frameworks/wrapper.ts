@@ -250,10 +250,15 @@ function asJson(result: unknown): [unknown, boolean] {
 
 /** Returns the start of any content as text. It only serves to find where a value came from. */
 export function excerptOf(content: unknown): string {
+  const start = textOf(content).slice(0, 64 << 10);
+  return start.toWellFormed();
+}
+
+/** Returns the content itself if it is text, and otherwise its JSON. */
+export function textOf(content: unknown): string {
   const withoutBytes = (_: string, value: unknown): unknown =>
     typeof value === "bigint" ? String(value) : ArrayBuffer.isView(value) ? `${value.byteLength} bytes` : value;
-  const text = typeof content === "string" ? content : (JSON.stringify(content, withoutBytes) ?? "");
-  return text.slice(0, 64 << 10).toWellFormed();
+  return typeof content === "string" ? content : (JSON.stringify(content, withoutBytes) ?? "");
 }
 
 /** Returns the text for the model about a call that has no result. */
