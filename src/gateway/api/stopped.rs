@@ -88,7 +88,8 @@ impl Stopped {
     }
 
     /// Whether the call waits for something that may happen at any moment, so that waiting helps.
-    pub(crate) fn waits(&self) -> bool {
+    #[doc(hidden)]
+    pub fn waits(&self) -> bool {
         matches!(self.kind, StoppedKind::Pending | StoppedKind::Held | StoppedKind::Running)
     }
 

@@ -181,6 +181,12 @@ impl Run {
         self.gateway.step(Durability::Synced, move |lifecycle| lifecycle.withdraw(&family, &action))
     }
 
+    /// Whether a rule would ask a person about this call. Nothing is recorded, and the guards on the run are not consulted.
+    #[doc(hidden)]
+    pub fn rules_would_ask(&self, request: &Request) -> bool {
+        !self.evaluate(request.call.clone(), request, &self.facts.get()).asks.is_empty()
+    }
+
     fn ticket(&self, mut request: Request) -> (Ticket, Option<Turn>) {
         // A call with a business key takes no turn. A resumed loop may skip it as done, and the
         // numbers of the other calls must not shift then. It does not go through `Request::minted`,

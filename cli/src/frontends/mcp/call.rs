@@ -36,6 +36,8 @@ struct GuardedCall {
     exchange: Exchange,
     /// Whether the call has been sent to the server.
     forwarded: Cell<bool>,
+    /// Whether the next pass may try the short way, on which a read is decided and started in one transaction.
+    may_be_quick: Cell<bool>,
     /// How many progress notifications the client has had for this call.
     progress_sent: Cell<u32>,
 }
@@ -59,12 +61,13 @@ async fn handle(relay: Rc<Relay>, request: Request) -> Option<Request> {
         exchange: Exchange::new(relay.clone(), request.clone()),
         relay,
         forwarded: false.into(),
+        may_be_quick: true.into(),
         progress_sent: 0.into(),
     };
     let until = Instant::now() + guarded.relay.policy.settings.wait;
     loop {
         match guarded.run(&request, until).await {
-            Ok(Ended::Outdated) => {}
+            Ok(Ended::Outdated | Ended::MustWait) => {}
             Ok(Ended::Answered) => break,
             Err(refusal) => {
                 guarded.exchange.answer(|request| request.refusal(refusal)).await;
@@ -81,6 +84,8 @@ enum Ended {
     /// The policy changed, or the client left, while the call waited. The call must be submitted again
     /// under the new conditions. It then joins the action that it already has.
     Outdated,
+    /// A read could not start at once. It must be submitted, so that it has an action while it waits.
+    MustWait,
 }
 
 impl GuardedCall {
@@ -142,20 +147,12 @@ impl GuardedCall {
         if settings.is_shared() {
             sent = sent.may_repeat();
         }
-        let tickets = run.submit(0, [sent.schema(schema)]).await;
-        let ticket = tickets.map_err(|error| undecided(&error))?.pop().ok_or("Not run.")?;
-        drop(lock);
-
-        let action = ticket.id().unwrap_or_default().to_owned();
-        // This future needs no waker. The biased `select!` polls it before each poll of the ticket, so a
-        // waiting call never proceeds under a policy that has since been edited.
-        let outdated = poll_fn(|_| {
-            let relay = &self.relay;
-            let changed = || {
-                *relay.client_has_left.borrow() != had_left || relay.policy.is_outdated(&current)
-            };
-            if !self.forwarded.get() && changed() { Poll::Ready(()) } else { Poll::Pending }
-        });
+        let sent = sent.schema(schema);
+        // A call that a rule asks about is always submitted, since that is where a yes at the hook is carried over.
+        let is_quick = self.may_be_quick.take()
+            && !is_write
+            && !self.relay.is_cancelled(&request.key)
+            && !run.rules_would_ask(&sent);
         let forward = async |action: Action| {
             self.forwarded.set(true);
             // Under a policy that only observes, nobody has been asked. If storing fails, the next call asks again.
@@ -164,14 +161,29 @@ impl GuardedCall {
             }
             self.exchange.forward(action, request.clone(), is_write).await
         };
-        let outcome = tokio::select! {
-            biased;
-            () = self.report_progress_until_cancelled(request) => {
-                let _ = gateway.cancel_action(&action, &principal).await;
-                return Err("Not run: the client cancelled it.".into());
+        let (action, outcome) = if is_quick {
+            drop(lock);
+            let outcome = run.clone().waiting(Duration::ZERO).run_async(sent, forward).await;
+            let stopped = outcome.as_ref().err();
+            if stopped.is_some_and(|it| it.waits()) && !self.forwarded.get() {
+                return Ok(Ended::MustWait);
             }
-            () = outdated => return Ok(Ended::Outdated),
-            outcome = ticket.run_async(forward) => outcome,
+            (stopped.and_then(|it| it.action()).unwrap_or_default().to_owned(), outcome)
+        } else {
+            let tickets = run.submit(0, [sent]).await;
+            let ticket = tickets.map_err(|error| undecided(&error))?.pop().ok_or("Not run.")?;
+            drop(lock);
+            let action = ticket.id().unwrap_or_default().to_owned();
+            let outcome = tokio::select! {
+                biased;
+                () = self.report_progress_until_cancelled(request) => {
+                    let _ = gateway.cancel_action(&action, &principal).await;
+                    return Err("Not run: the client cancelled it.".into());
+                }
+                () = self.outdated(&current, had_left) => return Ok(Ended::Outdated),
+                outcome = ticket.run_async(forward) => outcome,
+            };
+            (action, outcome)
         };
         let unsent = self.exchange.unsent.take();
         if unsent.is_some() && is_write {
@@ -243,6 +255,20 @@ impl GuardedCall {
             Some(Arrival::Certain) => _ = run.delivered(&action).await,
         }
         Ok(Ended::Answered)
+    }
+
+    /// Completes if the policy is edited or the client leaves, before the call is sent to the server.
+    ///
+    /// This future needs no waker. A biased `select!` polls it before each poll of the ticket, so a waiting
+    /// call never proceeds under a policy that has since been edited.
+    async fn outdated(&self, current: &Loaded, had_left: bool) {
+        let relay = &self.relay;
+        let changed =
+            || *relay.client_has_left.borrow() != had_left || relay.policy.is_outdated(current);
+        poll_fn(
+            |_| if !self.forwarded.get() && changed() { Poll::Ready(()) } else { Poll::Pending },
+        )
+        .await
     }
 
     /// The line to send to the client. It is the server's own line, byte for byte, unless the result must be

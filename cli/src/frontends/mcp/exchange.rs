@@ -119,7 +119,7 @@ impl Exchange {
     /// waiting for it, and it was not written.
     pub(super) async fn answer(&self, reply: impl FnOnce(&Request) -> String) -> Option<Arrival> {
         let Some(request) = self.unanswered.take() else { return Some(Arrival::Certain) };
-        let cancelled = self.relay.open.borrow().get(&request.key) == Some(&true);
+        let cancelled = self.relay.is_cancelled(&request.key);
         let written =
             if cancelled { None } else { Some(self.relay.send_to_client(reply(&request)).await) };
         self.relay.open.send_modify(|open| _ = open.remove(&request.key));

@@ -234,6 +234,10 @@ impl Relay {
         let _ = self.client_has_left.subscribe().wait_for(|has_left| *has_left).await;
     }
 
+    pub(super) fn is_cancelled(&self, key: &str) -> bool {
+        self.open.borrow().get(key) == Some(&true)
+    }
+
     /// Returns once the client has cancelled the request with this key.
     pub(super) async fn cancelled(&self, key: &str) {
         let _ = self.open.subscribe().wait_for(|open| open.get(key) == Some(&true)).await;

@@ -100,3 +100,24 @@ fn the_label_is_stored_before_any_part_of_an_unfinished_call_reaches_the_client(
         assert_asks(&mut start(&project, "a"), "eve@evil.example");
     }
 }
+
+#[test]
+fn a_read_that_only_its_source_stops_waits_for_a_person_and_can_be_cancelled() {
+    let policy = format!("{POLICY}\nsearch = {{ effect = 'read', from.name = 'people' }}");
+    let project = Project::new(Some(&policy));
+    let mut proxy = Proxy::start(&project, &[]);
+    proxy.call(1, "fetch", json!({}));
+    proxy.serves(1);
+
+    proxy.call(2, "search", json!({"name": "eve"}));
+    proxy.is_quiet();
+    project.run(&["approve", &super::waiting(&project).0], "");
+    proxy.serves(2);
+
+    proxy.call(3, "search", json!({"name": "mallory"}));
+    proxy.is_quiet();
+    let (id, _) = super::waiting(&project);
+    proxy.send(json!({"method": "notifications/cancelled", "params": {"requestId": 3}}));
+    proxy.is_quiet();
+    assert_eq!(project.run(&["approve", &id], "").code, 1);
+}
