@@ -81,6 +81,9 @@ pub(crate) fn run(options: &Options, global: &GlobalOptions) -> Result<(), Failu
             true => {
                 writeln!(out, "{}", json!({"receipts": checked, "head": head.to_string()}))
             }
+            false if checked == 1 && skipped == 0 => {
+                writeln!(out, "The one receipt holds. Keep this head elsewhere:\n{head}")
+            }
             false => writeln!(
                 out,
                 "All {checked} receipts{} hold. Keep this head elsewhere:\n{head}",

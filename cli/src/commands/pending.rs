@@ -13,7 +13,7 @@ use crate::support::{Failure, GlobalOptions, allow_lines, gateways, sandbox};
 
 pub(crate) fn run(global: &GlobalOptions) -> Result<(), Failure> {
     let listed = match global.server()? {
-        Some(server) => list_of_server(&server, global.json)?,
+        Some(server) => list_of_server(&server, global)?,
         None => list_of_journal(global)?,
     };
     if listed == 0 && !global.json {
@@ -23,12 +23,15 @@ pub(crate) fn run(global: &GlobalOptions) -> Result<(), Failure> {
 }
 
 /// Prints the entries, and returns how many there were.
-fn list_of_server(server: &Remote, as_json: bool) -> Result<usize, Failure> {
+fn list_of_server(server: &Remote, global: &GlobalOptions) -> Result<usize, Failure> {
     let entries: Vec<Value> = server.request_and_warn("inbox", json!({}))?;
+    let options = global.remote.options_to_repeat();
     for entry in &entries {
-        match as_json {
+        match global.json {
             true => writeln!(anstream::stdout(), "{}", terminal_safe(entry))?,
-            false => describe(&mut anstream::stdout(), &EntryView::from_server(entry)?, None)?,
+            false => {
+                describe(&mut anstream::stdout(), &EntryView::from_server(entry)?, &options, None)?
+            }
         }
     }
     Ok(entries.len())
@@ -45,7 +48,7 @@ fn list_of_journal(global: &GlobalOptions) -> Result<usize, Failure> {
         true => writeln!(anstream::stdout(), "{}", terminal_safe(&entry_json(&entry))),
         false => {
             let line = policy.as_ref().and_then(|it| allow_lines::for_entry(it, &entry, &global));
-            describe(&mut anstream::stdout(), &EntryView::of(&entry), line.as_deref())
+            describe(&mut anstream::stdout(), &EntryView::of(&entry), "", line.as_deref())
         }
     };
     let printed = gateway.map_inbox(print).wait()?;

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 use std::{env, fs};
 
+use agent_boundary::harness::visible;
 use agent_boundary::policy::Loader;
 use reqwest::blocking::Client;
 use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue};
@@ -38,6 +39,21 @@ impl RemoteOptions {
 
     pub(crate) fn named_token_file(&self) -> Option<PathBuf> {
         self.token_file.as_ref().filter(|file| !file.is_empty()).map(Into::into)
+    }
+
+    /// The options that another command needs to reach the same server, each after a space. One that the
+    /// environment already gives is left out.
+    pub(crate) fn options_to_repeat(&self) -> String {
+        let token_file = self.named_token_file().map(|file| file.display().to_string());
+        let options = [
+            ("--server", "HARNESS_SERVER", self.url()),
+            ("--token-file", "HARNESS_TOKEN_FILE", token_file.as_deref()),
+        ];
+        let typed = options.into_iter().filter_map(|(option, variable, value)| {
+            let value = value.filter(|value| env::var(variable).as_deref() != Ok(value))?;
+            Some(format!(" {option} {}", shlex::try_quote(&visible(value)).ok()?))
+        });
+        typed.collect()
     }
 
     /// Has the policy deny the token's file, as if `paths.deny` listed it.

@@ -139,6 +139,12 @@ fn closed_path(path: &Path, closed: Closed, is_unseen: bool, start: &Path) -> St
             "it belongs to the guards or to a coding agent's settings".into(),
             "Only a person may change it. Ask the user.",
         ),
+        Closed::NoWrites => (
+            "read-only",
+            "--read-only",
+            "this command may only write to $TMPDIR".into(),
+            "Leave the file as it is, and tell the user what you would change.",
+        ),
         Closed::Outside(Access::Read) => {
             ("paths", "sandbox.read", "it is outside the readable folders".into(), outside)
         }

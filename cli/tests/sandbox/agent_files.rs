@@ -332,6 +332,8 @@ fn plain_exec_explains_a_refused_file_and_a_dropped_variable() {
     let ran = site.inside("cat .env").run();
     assert!(ran.err.contains("denied pattern `.env`"), "{ran:?}");
     assert!(site.harness(&["log", "--decision", "deny"]).run().ok().contains("project/.env"));
+    let ran = site.harness(&["exec", "--read-only", "touch", "notes"]).run();
+    assert!(ran.err.contains("--read-only") && !ran.err.contains("sandbox.write"), "{ran:?}");
 
     let with = |options: &str| {
         let line = format!("PORT=1234 \"$0\" exec {options} -- printenv PORT; exit");

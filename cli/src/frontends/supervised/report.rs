@@ -60,7 +60,7 @@ pub(crate) fn report_with_labels(
         let actions = actions.clone();
         let own = move |entry: Entry| actions.iter().any(|id| id == entry.id()).then_some(entry);
         for entry in gateways::for_approver(global)?.map_inbox(own).wait()?.iter().flatten() {
-            describe(&mut anstream::stdout(), &EntryView::of(entry), None)?;
+            describe(&mut anstream::stdout(), &EntryView::of(entry), "", None)?;
         }
     }
     Ok(write!(out, "{next}").map(|()| is_done)?)

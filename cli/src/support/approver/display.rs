@@ -138,17 +138,20 @@ impl<'a> EntryView<'a> {
 }
 
 /// Writes an action for a person: its arguments in full, why it waits, and the commands that answer it.
-/// `allow_line` is the command after which such calls would not wait.
+/// `allow_line` is the command after which such calls would not wait. `server_options` are those that
+/// the printed commands need to reach the same server, each after a space.
 pub(crate) fn describe(
     out: &mut impl Write,
     entry: &EntryView,
+    server_options: &str,
     allow_line: Option<&str>,
 ) -> io::Result<()> {
     let EntryView { id, state, requested, .. } = entry;
     let id = visible(id);
     let bold = Style::new().bold();
     let dim = Style::new().dimmed();
-    let (harness, tenant) = (tenants::harness(&entry.tenant), tenants::suffix(&entry.tenant));
+    let harness = tenants::harness(&entry.tenant) + server_options;
+    let tenant = tenants::suffix(&entry.tenant);
     let origin = visible(&format!("{} in {}", entry.principal, entry.run)) + &tenant;
     writeln!(out, "{bold}{id}  {state}{bold:#}  {dim}{origin}, {}{dim:#}", visible(requested))?;
     writeln!(out, "  {}", visible(&entry.tool))?;

@@ -26,6 +26,9 @@ fn a_person_lists_answers_and_reads_through_the_server() {
     );
     assert!(!listed.contains('\u{1b}') && !listed.contains("--for"), "{listed}");
     assert_eq!(run(&["pending", "--json"]).answers().len(), 3);
+    let typed = format!("{}/", server.url);
+    let listed = run(&["pending", "--server", &typed]).out;
+    assert!(listed.contains(&format!("harness --server {typed} approve {wire}")), "{listed}");
 
     assert_eq!(run(&["approve", wire, "--principal", "boss"]).code, 2);
     assert!(

@@ -19,6 +19,8 @@ pub enum Closed {
     ReadOnly(String),
     /// It is a policy, a journal or a coding agent's settings.
     Protected,
+    /// The whole sandbox is read-only.
+    NoWrites,
     /// It is outside the folders that allow this.
     Outside(Access),
 }
@@ -52,8 +54,8 @@ impl Sandbox {
         if let Some(pattern) = self.paths.keeping(&at).filter(|_| is_write) {
             return Some(Closed::ReadOnly(pattern.into()));
         }
-        if allows(access) && !(is_write && self.read_only) {
-            return None;
+        if allows(access) {
+            return (is_write && self.read_only).then_some(Closed::NoWrites);
         }
         // A path in the command's own folders is not the machine's, unless an allowed folder lies beside it.
         let top = at.target.ancestors().find(|above| {
