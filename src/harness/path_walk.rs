@@ -40,28 +40,28 @@ pub(crate) fn expand_home(path: &Path, home: Option<&Path>) -> io::Result<PathBu
     }
 }
 
-/// Follows `path` from the resolved folder `reached`, and adds each symlink on the way to `links`.
-fn walk(mut reached: PathBuf, path: &Path, links: &mut Vec<PathBuf>) -> io::Result<PathBuf> {
+/// Follows `path` from the resolved folder `at`, and adds each symlink on the way to `links`.
+pub(crate) fn walk(mut at: PathBuf, path: &Path, links: &mut Vec<PathBuf>) -> io::Result<PathBuf> {
     for component in path.components() {
         match component {
-            Component::Prefix(_) | Component::RootDir => reached.push(component),
+            Component::Prefix(_) | Component::RootDir => at.push(component),
             Component::CurDir => {}
-            Component::ParentDir => _ = reached.pop(),
+            Component::ParentDir => _ = at.pop(),
             Component::Normal(name) => {
-                reached.push(name);
-                if is_link(&reached)? {
+                at.push(name);
+                if is_link(&at)? {
                     if links.len() == MAX_LINKS {
                         return Err(io::Error::other("its links form a loop"));
                     }
-                    let destination = fs::read_link(&reached)?;
-                    links.push(reached.clone());
-                    reached.pop();
-                    reached = walk(reached, &destination, links)?;
+                    let destination = fs::read_link(&at)?;
+                    links.push(at.clone());
+                    at.pop();
+                    at = walk(at, &destination, links)?;
                 }
             }
         }
     }
-    Ok(reached)
+    Ok(at)
 }
 
 fn is_link(path: &Path) -> io::Result<bool> {

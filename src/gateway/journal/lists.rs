@@ -133,10 +133,11 @@ impl List<'_> {
         };
         let ([what, first, second], tenant) =
             (words, if self.spans_tenants() { "" } else { tenant });
-        format!(
-            "{letter}{}",
-            digest::short(format!("{what} {tenant}\n{} {first}{second}", first.len()))
-        )
+        let length = first.len().to_string();
+        let mut name =
+            digest::short([what, " ", tenant, "\n", &length, " ", first, second].concat());
+        name.insert(0, letter);
+        name
     }
 }
 

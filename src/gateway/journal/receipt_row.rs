@@ -76,5 +76,5 @@ impl Body {
 
 /// A receipt's hash, from the hash of the receipt before it and its own header.
 pub(crate) fn chained(previous: &str, header: &str) -> String {
-    digest::sha256(format!("{previous}\n{header}"))
+    digest::sha256([previous, "\n", header].concat())
 }

@@ -7,6 +7,7 @@ use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
 use super::agent_folders::user_path;
+use super::locator::Locator;
 use crate::harness::path_walk::{Location, locate};
 use crate::harness::{Access, PathAllowlist};
 
@@ -79,8 +80,8 @@ struct OpenPart {
 }
 
 impl AgentState {
-    pub(super) fn new(home: Option<&Path>) -> Self {
-        let find = |usual: &str| locate(&user_path(usual, home)?).ok();
+    pub(super) fn new(home: Option<&Path>, locator: &mut Locator) -> Self {
+        let mut find = |usual: &str| locator.locate(&user_path(usual, home)?).ok();
         let open = OPEN.into_iter().filter_map(|(entry, access)| {
             let (start, names) = entry.split_at(entry.find("/*").unwrap_or(entry.len()));
             Some(OpenPart {
@@ -89,8 +90,9 @@ impl AgentState {
                 access,
             })
         });
+        let open = open.collect();
         let closed = CLOSED.into_iter().filter_map(find).map(|at| at.target);
-        Self { open: open.collect(), closed: closed.collect() }
+        Self { open, closed: closed.collect() }
     }
 
     /// Also closes [`SIGN_INS`]. Every policy does that, since an agent with such a token could go around the proxy.

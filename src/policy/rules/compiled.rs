@@ -8,6 +8,7 @@ use super::agent_state::AgentState;
 use super::allowlists::{hosts, paths};
 use super::custom::Rules;
 use super::deleting::Unrecorded;
+use super::locator::Locator;
 use super::masks::Masks;
 use super::protect::Protected;
 use super::run_guards::RunGuards;
@@ -97,6 +98,7 @@ impl Compiled {
         validate_settings(&source, &file)?;
         validate_provenance(&source, &file)?;
         let masks = Masks::new(&source, &file)?;
+        let mut locator = Locator::default();
         let mut compiled = Self {
             tools: Tools::new(&source, &file, options.claimed_reads)?,
             default: file.default.as_ref().map_or(Decision::Ask, |default| default.value.into()),
@@ -108,9 +110,15 @@ impl Compiled {
             rules: Rules::new(&source, &file, &masks.kinds)?,
             masks,
             run_guards: RunGuards::new(&source, &file)?,
-            protected: Protected::new(&policy, &base, &options.journals, home.as_deref()),
+            protected: Protected::new(
+                &policy,
+                &base,
+                &options.journals,
+                home.as_deref(),
+                &mut locator,
+            ),
             agent_state: match file.paths.agent_state {
-                true => AgentState::new(home.as_deref()),
+                true => AgentState::new(home.as_deref(), &mut locator),
                 false => AgentState::default(),
             }
             .closing_sign_ins(&options.journals),

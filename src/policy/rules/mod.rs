@@ -9,7 +9,7 @@
 //! - `observing` says what `mode = "observe"` lifts.
 //! - `protect` lists the files of self-protection.
 //! - `agent_state` lists what `paths.agent_state` opens and closes.
-//! - `agent_folders` finds the coding agents' folders for those two.
+//! - `agent_folders` finds the coding agents' folders for those two, and `locator` resolves their paths.
 //! - `sandboxed_shell` knows what the sandbox of `sandbox.shell` shows.
 //! - `deleting` is how a front end is asked what `[undo]` could not bring back.
 //!
@@ -25,6 +25,7 @@ mod compiled;
 mod custom;
 mod deleting;
 mod index;
+mod locator;
 mod masks;
 mod matches;
 mod observing;

@@ -9,7 +9,8 @@
 use std::path::{Path, PathBuf};
 
 use super::agent_folders::{other_settings, user_path};
-use crate::harness::path_walk::{Location, locate};
+use super::locator::Locator;
+use crate::harness::path_walk::Location;
 
 // How a refusal describes each kind of protected file.
 const POLICY: &str = "a policy";
@@ -76,17 +77,18 @@ pub(crate) struct Protected {
 }
 
 impl Protected {
-    pub(crate) fn new(
+    pub(super) fn new(
         policy: &Path,
         project: &Path,
         journals: &[PathBuf],
         home: Option<&Path>,
+        locator: &mut Locator,
     ) -> Self {
         let mut files = vec![(policy.to_owned(), POLICY)];
         let journals: Vec<_> =
             journals.iter().filter_map(|journal| std::path::absolute(journal).ok()).collect();
         for journal in journals.iter().cloned() {
-            let real = locate(&journal).map_or_else(|_| journal.clone(), |at| at.target);
+            let real = locator.locate(&journal).map_or_else(|_| journal.clone(), |at| at.target);
             let beside = |suffix| (format!("{}{suffix}", real.display()).into(), JOURNAL);
             files.extend(crate::support::journal_files::ENDINGS.map(beside));
             if let Some(state) = journal.parent().filter(|state| state.ends_with("agent-boundary"))
@@ -111,9 +113,9 @@ impl Protected {
             .cloned()
             .collect();
         let extensions =
-            extensions.iter().filter_map(|path| Some(locate(path).ok()?.target)).collect();
+            extensions.iter().filter_map(|path| Some(locator.locate(path).ok()?.target)).collect();
         let located =
-            files.into_iter().filter_map(|(path, what)| Some((locate(&path).ok()?, what)));
+            files.into_iter().filter_map(|(path, what)| Some((locator.locate(&path).ok()?, what)));
         let resolved = located.flat_map(|(at, what)| {
             at.links.into_iter().chain([at.target]).map(move |path| (path, what))
         });

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use smallvec::SmallVec;
+
 use super::index::Index;
 use crate::harness::argument::Argument;
 use crate::harness::{Call, Decision};
@@ -196,9 +198,10 @@ impl Tools {
     ///
     /// Two presets may use one name for different tools: `read_file` takes `path` in the `filesystem`
     /// preset and `file_path` in `gemini`. Only the presets whose arguments the call has are then kept.
-    pub(crate) fn for_call(&self, call: &Call) -> Vec<&ToolTable> {
+    pub(crate) fn for_call(&self, call: &Call) -> SmallVec<[&ToolTable; 4]> {
         let positions = self.index.find_for(call);
-        let mut tables: Vec<_> = positions.iter().filter_map(|n| self.all.get(*n)).collect();
+        let mut tables: SmallVec<[&ToolTable; 4]> =
+            positions.iter().filter_map(|n| self.all.get(*n)).collect();
         if tables.iter().filter(|table| table.from_preset).count() > 1 {
             let given = |argument: &Argument| call.args().get(&argument.name).is_some();
             let fits =

@@ -4,8 +4,10 @@
 //! by the guess that the row is absent. Most reads of an ordinary call look for something that is not
 //! there, such as an earlier rejection. A wrong answer does no harm, because the commit checks them all.
 
-use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
+
+use foldhash::{HashMap, HashMapExt, HashSet};
 
 use super::address::{Address, Answer, Group, Kind, split_group, text_of};
 use super::known::Known;
@@ -40,10 +42,10 @@ impl<'a> Draft<'a> {
             store,
             known,
             guesses_records: attempt < 3,
-            reads: Answers::new(),
+            reads: Answers::with_capacity(16),
             writes: BTreeMap::new(),
             groups: HashMap::new(),
-            likely: HashSet::new(),
+            likely: HashSet::default(),
             unfetched: VecDeque::new(),
             changes: 0,
             failure: None,

@@ -102,6 +102,7 @@ pub(super) fn pack(text: &str) -> Vec<u8> {
 
 /// A phrase in [`SORTED`].
 struct Phrase {
+    start: u64,
     text: &'static [u8],
     number: u8,
     /// The position of the longest other phrase that this one starts with.
@@ -113,18 +114,33 @@ static SORTED: LazyLock<Vec<Phrase>> = LazyLock::new(|| {
     all.sort_unstable();
     let shorter =
         |text: &[u8]| all.iter().rposition(|(it, _)| it.len() < text.len() && text.starts_with(it));
-    all.iter().map(|&(text, number)| Phrase { text, number, shorter: shorter(text) }).collect()
+    all.iter()
+        .map(|&(text, number)| Phrase {
+            start: start_of(text),
+            text,
+            number,
+            shorter: shorter(text),
+        })
+        .collect()
 });
 
 /// Any phrase that the text starts with also starts the last phrase that does not sort after the text.
 fn longest_phrase(text: &[u8]) -> Option<&'static Phrase> {
     // No phrase starts with another byte, and this spares most positions the search.
     let [b'"' | b',' | b'{' | b'}' | b']' | b'\n' | 0, ..] = text else { return None };
-    let mut phrase = SORTED.get(SORTED.partition_point(|it| it.text <= text).checked_sub(1)?)?;
+    let start = start_of(text);
+    let later = SORTED.partition_point(|it| (it.start, it.text) <= (start, text));
+    let mut phrase = SORTED.get(later.checked_sub(1)?)?;
     while !text.starts_with(phrase.text) {
         phrase = SORTED.get(phrase.shorter?)?;
     }
     Some(phrase)
+}
+
+/// The first eight bytes as a number, which sorts as they do and is quicker to compare.
+fn start_of(text: &[u8]) -> u64 {
+    let padded = || std::array::from_fn(|at| text.get(at).copied().unwrap_or(0));
+    u64::from_be_bytes(text.first_chunk().copied().unwrap_or_else(padded))
 }
 
 /// How much of the text comes before the next phrase.

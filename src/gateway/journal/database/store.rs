@@ -1,6 +1,5 @@
 //! What a database must do so that steps can run on it.
 
-use std::collections::HashMap;
 use std::time::Duration;
 
 use super::address::{Address, Answer};
@@ -54,7 +53,7 @@ pub(crate) trait Connection: Send {
     }
 }
 
-pub(crate) type Answers = HashMap<Address, Answer>;
+pub(crate) type Answers = foldhash::HashMap<Address, Answer>;
 
 /// All that an attempt has read, and all that it wants to store.
 #[derive(Default)]

@@ -5,6 +5,8 @@
 //! chain's hashes. So a row can be written before its place in the chain is known. Sealing adds that.
 //! This is a stored format.
 
+use std::io;
+
 use sha2::{Digest, Sha256};
 
 use super::packing::{pack, unpack};
@@ -95,14 +97,19 @@ impl Gathering {
         shares_arguments: bool,
     ) -> Result<Option<String>, Error> {
         body.salt.clone_from(&self.salt);
-        let mut text = encode(&body)?;
-        self.body_hashes.extend(Sha256::digest(&text));
-        let mut shared = None;
-        if shares_arguments {
-            shared = body.args.replace(SHARED.into());
-            text = encode(&body)?;
+        let (text, shared) = if shares_arguments {
+            // Such arguments are long, so their JSON is hashed without being kept.
+            let mut hasher = Hasher(Sha256::new());
+            serde_json::to_writer(&mut hasher, &body).map_err(Error::damaged)?;
+            self.body_hashes.extend(hasher.0.finalize());
             self.arguments_of.clone_from(&header.action);
-        }
+            let shared = body.args.replace(SHARED.into());
+            (encode(&body)?, shared)
+        } else {
+            let text = encode(&body)?;
+            self.body_hashes.extend(Sha256::digest(&text));
+            (text, None)
+        };
         self.bodies.extend(["\n", text.split_at(BODY_START.len() + self.salt.len()).1]);
         let text = encode(&header)?;
         let middle =
@@ -120,6 +127,20 @@ impl Gathering {
             body_hashes: self.body_hashes,
             arguments_of: self.arguments_of,
         }
+    }
+}
+
+/// Hashes what is written to it.
+struct Hasher(Sha256);
+
+impl io::Write for Hasher {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.update(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 

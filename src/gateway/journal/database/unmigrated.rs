@@ -38,7 +38,7 @@ impl<C: Connection> Store for Unmigrated<C> {
             Kind::Marks => join_group(&found),
             _ => found.remove("").map(Into::into),
         };
-        Ok([(wanted.clone(), value.map(Arc::new))].into())
+        Ok(Answers::from_iter([(wanted.clone(), value.map(Arc::new))]))
     }
 
     /// Only a handle that only reads gets this store, so there is nothing to commit.

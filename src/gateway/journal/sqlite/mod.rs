@@ -80,6 +80,8 @@ struct Sqlite {
     only_reads: bool,
     /// Whether `PRAGMA synchronous` is now set to sync each commit.
     synced: bool,
+    /// About how many more pages this connection may write before it looks at the length of the log again.
+    pages_until_look: usize,
     version_when_opened: i64,
 }
 
@@ -200,13 +202,13 @@ impl Store for Sqlite {
                 Found::Group(group) => join_group(&group),
             },
         };
-        Ok([(wanted.clone(), value.map(Arc::new))].into())
+        Ok(Answers::from_iter([(wanted.clone(), value.map(Arc::new))]))
     }
 
     fn commit(&mut self, plan: &Plan) -> Result<Verdict, Error> {
         match self.write(plan) {
             Ok(true) => {}
-            Ok(false) => return Ok(Verdict::Again(Answers::new())),
+            Ok(false) => return Ok(Verdict::Again(Answers::default())),
             Err(error) => return Ok(Verdict::Refused(error)),
         }
         self.run("COMMIT").map_err(|error| Error { in_doubt: true, ..error })?;
@@ -219,7 +221,7 @@ impl Store for Sqlite {
         }
         // The commit stands even if the checkpoint fails, and the next commit tries it again.
         if !plan.only_reads() {
-            _ = self.checkpoint_a_long_log();
+            _ = self.checkpoint_a_long_log(plan);
         }
         Ok(Verdict::Committed)
     }

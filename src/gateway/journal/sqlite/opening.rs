@@ -56,6 +56,7 @@ impl Sqlite {
             patience,
             only_reads,
             synced: true,
+            pages_until_look: 0,
             version_when_opened: VERSION,
         };
         journal.set_up()?;

@@ -2,6 +2,9 @@
 //!
 //! This file finds the inner command among a wrapper's words, so that it gets a verdict of its own.
 
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
 use super::programs::base_name;
 use crate::policy::shell::syntax::{UNKNOWN, Word, is_listed};
 
@@ -96,8 +99,8 @@ pub(crate) fn is_shell(program: &str) -> bool {
 
 /// Whether the words start with a wrapper from the table, even if they give it nothing to run.
 pub(crate) fn is_wrapper(words: &[Word]) -> bool {
-    let mut names = WRAPPERS.iter().flat_map(|wrapper| wrapper.names.split(','));
-    names.any(|names| starts_with(words, names).is_some())
+    let spellings = words.first().and_then(|name| BY_PROGRAM.get(name.program()));
+    spellings.into_iter().flatten().any(|(names, _)| starts_with(words, names).is_some())
 }
 
 /// Splits a command into its wrapper and what that runs. `None` if it is no wrapper, or runs nothing.
@@ -158,11 +161,21 @@ pub(crate) fn unwrap(words: &[Word]) -> Option<Wrapped> {
         }
         _ => {}
     }
-    WRAPPERS.iter().find_map(|wrapper| {
-        let length = wrapper.names.split(',').find_map(|names| starts_with(words, names))?;
-        wrapper.unwrap(words, length)
-    })
+    let spellings = BY_PROGRAM.get(name.program())?;
+    spellings.iter().find_map(|(names, wrapper)| wrapper.unwrap(words, starts_with(words, names)?))
 }
+
+/// Each spelling of a wrapper, such as `uv run`, under its first word and in the order of [`WRAPPERS`].
+static BY_PROGRAM: LazyLock<HashMap<&str, Vec<(&str, &Wrapper)>>> = LazyLock::new(|| {
+    let mut by_program = HashMap::<_, Vec<_>>::new();
+    for wrapper in WRAPPERS {
+        for names in wrapper.names.split(',') {
+            let program = names.split(' ').next().unwrap_or_default();
+            by_program.entry(program).or_default().push((names, wrapper));
+        }
+    }
+    by_program
+});
 
 /// Treats `python -m pytest` as a wrapper around the command `pytest`.
 fn python_module(words: &[Word]) -> Option<Wrapped> {
@@ -191,16 +204,12 @@ fn python_module(words: &[Word]) -> Option<Wrapped> {
     }
 }
 
-/// If the command starts with `names`, such as `uv run`, the number of words up to and including
-/// the last name. Options may stand between the names, so `uv --quiet run` gives 3.
+/// If the program is followed by the rest of `names`, such as `uv run`, the number of words up to and
+/// including the last name. Options may stand between the names, so `uv --quiet run` gives 3.
 fn starts_with(words: &[Word], names: &str) -> Option<usize> {
-    let mut names = names.split(' ');
     let mut at = 1;
     let mut may_be_value = false;
-    if words.first()?.program() != names.next()? {
-        return None;
-    }
-    for name in names {
+    for name in names.split(' ').skip(1) {
         while words.get(at)?.text != name {
             let is_option = words.get(at)?.text.starts_with('-');
             if !is_option && !may_be_value {

@@ -30,7 +30,8 @@ impl Word {
 
     /// The program that this word names, without its folder: `rm` for `/bin/rm`.
     pub(crate) fn program(&self) -> &str {
-        self.text.rsplit('/').next().unwrap_or_default()
+        let start = self.text.bytes().rposition(|byte| byte == b'/').map_or(0, |slash| slash + 1);
+        self.text.split_at(start).1
     }
 }
 
@@ -52,5 +53,5 @@ pub(crate) fn display_command(words: &[Word]) -> String {
 
 /// Whether a list that is separated by spaces, such as `"-f --force"`, has this item.
 pub(crate) fn is_listed(options: &str, option: &str) -> bool {
-    options.split_whitespace().any(|listed| listed == option)
+    options.split_ascii_whitespace().any(|listed| listed == option)
 }

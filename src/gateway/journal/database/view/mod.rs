@@ -3,8 +3,10 @@
 mod actions;
 mod receipts;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
+
+use foldhash::{HashMap, HashMapExt};
 
 use super::address::{Kind, text_of};
 use super::draft::Draft;
