@@ -5,8 +5,10 @@ All three sync to disk. The script prints each one's median seconds as JSON, for
 
 import itertools
 import json
+import os
 import sqlite3
 import statistics
+import subprocess
 import sys
 import time
 from collections.abc import Callable
@@ -32,6 +34,24 @@ def ours() -> Callable[[], object]:
     (FOLDER / "harness.toml").write_text("version = 1\ntools.refund.key = 'order'")
     guarded = Boundary(FOLDER / "harness.toml", FOLDER / "python.db").guard()(refund)
     return lambda: guarded(next(orders), 2500)
+
+
+def protocol() -> Callable[[], object]:
+    """Speaks to the engine with no package and no second thread. No client could be faster."""
+    command = [os.environ["HARNESS_BIN"], "serve", "--journal", "protocol.db"]
+    engine = subprocess.Popen(command, cwd=FOLDER, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+
+    def ask(request: dict[str, object]) -> Any:
+        assert engine.stdin and engine.stdout
+        os.write(engine.stdin.fileno(), json.dumps(request).encode() + b"\n")
+        return json.loads(engine.stdout.readline())
+
+    def write() -> None:
+        call = {"name": "refund", "args": {"order": next(orders), "cents": 2500}}
+        go = ask({"id": 1, "op": "call", "run": {"name": "r"}, "call": call})["go"]
+        assert "ok" in ask({"id": 2, "op": "finish", "of": 1, "result": refund(**go["args"])})
+
+    return write
 
 
 def agentbarrier() -> Callable[[], object]:
@@ -63,7 +83,12 @@ def langgraph() -> Callable[[], object]:
     return write
 
 
-contenders = {"ours": ours(), "AgentBarrier": agentbarrier(), "LangGraph": langgraph()}
+contenders = {
+    "ours": ours(),
+    "protocol": protocol(),
+    "AgentBarrier": agentbarrier(),
+    "LangGraph": langgraph(),
+}
 times: dict[str, list[float]] = {name: [] for name in contenders}
 for _ in range(15):
     for name, write in contenders.items():

@@ -102,4 +102,6 @@ pub fn run() {
         row("Durable write", one, theirs, Some(1.0));
         row("Durable write, from Python", medians["ours"].as_f64().unwrap(), theirs, Some(most));
     }
+    let [bare, theirs] = ["protocol", "AgentBarrier"].map(|name| medians[name].as_f64().unwrap());
+    row("The same with no package", bare, ("AgentBarrier", theirs), None);
 }

@@ -7,7 +7,8 @@ use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
 
-use crate::commands::{bubblewrap, harness, send_to_the_hook, succeed};
+use crate::commands::{harness, send_to_the_hook, succeed};
+use crate::exec::bubblewrap;
 use crate::{race, row, scratch};
 
 pub fn run() {
