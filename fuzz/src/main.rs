@@ -9,6 +9,8 @@ mod results;
 mod stored;
 
 // The parsers that are private to the library or the command, and what they import.
+#[path = "../../cli/src/frontends/serve/http/config.rs"]
+mod config;
 #[path = "../../src/sandbox/process/egress/request.rs"]
 mod egress;
 #[path = "../../cli/src/support/error_lines.rs"]
@@ -44,11 +46,15 @@ use agent_boundary::proof::Gate;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-/// What `frames`, `outline` and `wire` import from the command.
+/// What `config`, `frames`, `outline` and `wire` import from the command.
 #[path = "../../cli/src/support"]
 mod support {
     pub(crate) mod async_lines;
+    pub(crate) mod failure;
+    pub(crate) mod http;
     pub(crate) mod json_size;
+
+    pub(crate) use failure::Failure;
 
     /// Small, so that the path for a frame past the limit is reached too.
     pub(crate) const MAX_INPUT_BYTES: usize = 1024;
@@ -115,6 +121,11 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         "requests" => {
             let request = wire::Request::parse(input, None).ok();
             drop(request.and_then(|request| request.call).map(wire::CallSpec::request));
+        }
+        // With the key `file`, in any spelling, the server would read whichever file the input names.
+        "server" if text.contains("file") || text.contains('\\') => {}
+        "server" => {
+            drop(config::Config::read(&saved("server.toml", input)).err().map(|it| it.to_string()))
         }
         "masks" => results::masks(&text),
         "provenance" => results::provenance(&text),
