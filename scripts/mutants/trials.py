@@ -93,10 +93,13 @@ class Trials:
     def outcome_of(self, mutant: Mutant, neighbours: set[int], seconds: float) -> str:
         catches = self.catches[mutant.file]
 
+        words = set(re.findall("[a-z]{4}", " ".join(Path(mutant.file).with_suffix("").parts[-2:])))
+
         def promise(test: Test) -> float:
-            """A test is likely to notice if it runs much of the file, or has caught others there."""
+            """A test is likely to notice if it is named like the file, or has caught others there."""
+            likeness = sum(word in test.name for word in words) / max(len(words), 1)
             share = len(test.functions & neighbours) / len(neighbours)
-            return (share**4 + catches[test]) / (test.seconds + 0.05)
+            return (100 * likeness**2 + share**4 + min(catches[test], 5)) / (test.seconds + 0.3)
 
         reaching = [test for test in self.tests if mutant.function in test.functions]
         for test in sorted(reaching, key=promise, reverse=True):

@@ -164,3 +164,33 @@ fn a_note_carries_its_labels_until_it_is_forgotten() {
     assert_eq!((next_conversation_may_mail_eve(), version()), (true, json!(1)));
     assert_eq!(store.notes().unwrap()["plan"], "be brief");
 }
+
+#[test]
+fn the_oldest_words_stop_counting_past_the_limit_and_a_repeated_message_takes_no_room() {
+    let bob = "bob@example.com";
+    let filler = |bytes: usize| "x".repeat(bytes - bob.len());
+    let has_bob = |boundary: &Boundary| passes(boundary, json!({"to": bob}));
+    let boundary = after_a_fetch(bob);
+    for message in [filler(300 << 10), filler(256 << 10), filler(256 << 10)] {
+        boundary.said(&message);
+        assert!(has_bob(&boundary));
+    }
+    boundary.said("y");
+    assert!(!has_bob(&boundary));
+    assert!(has_bob(&after_a_fetch(&format!("{bob} {}", filler((256 << 10) - 1)))));
+}
+
+#[test]
+fn only_a_number_is_looked_for_in_other_spellings() {
+    for (text, value, expected) in [
+        ("Pay 1200.", json!(1200.0), true),
+        ("Pay 9007199254740993.", json!(9_007_199_254_740_993_u64), true),
+        ("Pay 1.234.567.", json!(1_234_567), true),
+        ("Pay 12 345 678.", json!(12_345_678), true),
+        ("Pay 123.456.", json!(123_456), false),
+        ("Open notes,md.", json!("notes.md"), false),
+        ("Take 7,x.", json!("7.x"), false),
+    ] {
+        assert_eq!(passes(&after_a_fetch(text), json!({"to": value})), expected, "{text}");
+    }
+}

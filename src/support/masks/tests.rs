@@ -131,6 +131,118 @@ fn cards_and_ibans_need_their_checksums() {
     assert_eq!(masked(&format!("{0} {0},card_{0}", card())).matches("[masked: cards]").count(), 3);
 }
 
+/// Digits that start so, and have this length and the check digit of a card.
+fn with_check_digit(start: &str, length: usize) -> String {
+    let sum = |number: &String| -> u32 {
+        let digits = number.chars().rev().map(|digit| digit.to_digit(10).unwrap());
+        digits.zip([1, 2].into_iter().cycle()).map(|(a, b)| a * b % 10 + a * b / 10).sum()
+    };
+    let mut numbers = (0..10).map(|last| format!("{start:7<0$}{last}", length - 1));
+    numbers.find(|number| sum(number) % 10 == 0).unwrap()
+}
+
+#[test]
+fn a_card_needs_a_length_and_a_grouping_that_its_network_issues() {
+    let long_visa = with_check_digit("4012", 19);
+    for number in [
+        with_check_digit("3056", 14),
+        with_check_digit("6250", 19),
+        in_groups(&long_visa, " "),
+        format!("{}.0", card()),
+        format!("{}.", card()),
+    ] {
+        assert!(masked(&number).starts_with("[masked: cards]"), "{number}");
+    }
+    for number in [
+        long_visa,
+        with_check_digit("4012", 14),
+        with_check_digit("5900", 16),
+        in_groups(&card(), " ").replacen(' ', "-", 1),
+        format!("{}.5", card()),
+        format!("{}.05", card()),
+    ] {
+        assert_eq!(masked(&number), number);
+    }
+}
+
+#[test]
+fn sixteen_small_hex_digits_are_an_id_and_no_iban() {
+    let belgian = ["be68", "5390", "0754", "7034"].concat();
+    assert_eq!(masked(&belgian), belgian);
+    let spanish = ["es91", "2100", "0418", "4502", "0005", "1332"].concat();
+    for number in [belgian.to_uppercase(), in_groups(&belgian, " "), spanish] {
+        assert_eq!(masked(&number), "[masked: ibans]");
+    }
+}
+
+#[test]
+fn a_named_value_with_few_digits_is_a_secret_only_if_its_case_keeps_changing() {
+    let is_masked = |value: String| masked(&format!("password={value}")).contains("masked");
+    assert!(is_masked("qZkWm".repeat(4) + "7"));
+    assert!(!is_masked("qZkWm".repeat(4)) && !is_masked("qZkWm".repeat(3) + "7"));
+    assert!(!is_masked("MyLongPlaceholderValue7".into()));
+}
+
+#[test]
+fn a_key_without_its_end_stops_where_its_lines_do() {
+    let (begin, line) = (format!("-----{} PRIVATE KEY-----", "BEGIN"), random(64));
+    let gap = |bytes| " ".repeat(bytes);
+    let key = |bytes| format!("{}{begin}\n{line}{}{line}", gap(400), gap(bytes));
+    assert_eq!(masked(&key(100)).trim(), "[masked: secrets]");
+    assert!(masked(&key(101)).ends_with(&line) && masked(&key(150)).ends_with(&line));
+    assert!(
+        masked(&key(1)).contains("masked")
+            && !masked(&format!("{begin}{}{line}", gap(300))).contains("masked")
+    );
+}
+
+#[test]
+fn a_value_under_a_pointer_is_looked_for_elsewhere_unless_it_is_blank_short_or_huge() {
+    for (value, is_looked_for) in [
+        ("x".repeat(4096), true),
+        ("x".repeat(4097), false),
+        ("x".repeat(5000), false),
+        ("abc".into(), false),
+        ("     ".into(), false),
+    ] {
+        let masked = masked_value(&[pointer("/a")], json!({"a": value, "b": value}));
+        assert_eq!(masked["b"] != value, is_looked_for, "{value:.10}");
+    }
+}
+
+#[test]
+fn a_known_value_is_masked_as_a_key_and_as_a_number_unless_it_is_a_plain_word() {
+    let result = r#"{"a":["my_name","id-1",123456],"my_name":1,"id-1":123456}"#;
+    let rest = r#""my_name":1,"[masked: /a/*]":"[masked: /a/*]"}"#;
+    assert!(masked_json(&[pointer("/a/*")], result).ends_with(rest));
+}
+
+#[test]
+fn many_strings_with_json_in_them_are_all_masked() {
+    let rows = |value: &str| json!(vec![json!({"pin": value}).to_string(); 20]);
+    assert_eq!(masked_value(&[pointer("/pin")], rows("1")), rows("[masked: /pin]"));
+    let named =
+        |value: &str| json!(vec![json!({"pin": value}).to_string().replace("41", "\\u00341"); 20]);
+    assert_eq!(masked_value(&[Mask::Cards], named(&card())), named("[masked: cards]"));
+}
+
+#[test]
+fn matches_that_only_touch_keep_their_own_markers() {
+    let masks = [("a", "x+"), ("b", "y+")].map(|(name, regex)| Mask::pattern(name, regex).unwrap());
+    assert_eq!(masked_value(&masks, "xxyy".into()), "[masked: a][masked: b]");
+}
+
+#[test]
+fn a_users_kind_has_a_name_and_an_expression_within_their_limits() {
+    let is_valid = |name, regex| Mask::pattern(&"n".repeat(name), &"x".repeat(regex)).is_ok();
+    assert!(is_valid(40, 4096));
+    assert!(!is_valid(0, 1) && !is_valid(41, 1) && !is_valid(50, 1) && !is_valid(1, 4097));
+    let mut masks = vec![Mask::Cards];
+    assert!(
+        !Mask::add_all(&mut masks, &[Mask::Cards]) && Mask::add_all(&mut masks, &[Mask::Ibans])
+    );
+}
+
 #[test]
 fn an_address_is_masked_without_the_words_around_it() {
     assert_eq!(masked("<o'neil+x@mail.example.co.uk>."), "<[masked: emails]>.");

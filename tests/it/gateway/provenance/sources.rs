@@ -63,6 +63,10 @@ fn an_argument_that_cannot_be_checked_asks() {
         ("send", json!({"to": format!("{EVE},ann@staff.example")}), false),
         ("send", json!({"to": {"address": BOB}}), false),
         ("send", json!({"to": ""}), false),
+        ("send", json!({"to": BOB, "body": "a".repeat(1 << 20)}), true),
+        ("send", json!({"to": BOB, "body": ["a".repeat(1 << 20), "a"]}), false),
+        ("invite", json!({"guests": {"first": {"email": BOB}}}), true),
+        ("invite", json!({"guests": {"first": {"email": EVE}}}), false),
         ("send", json!({"recipient": EVE}), false),
         ("invite", json!({"guests": [{"email": BOB}, {"name": "Ann"}]}), true),
         ("send", json!({"to": BOB, "CC": BOB}), true),
@@ -188,4 +192,38 @@ fn a_tool_that_streams_leaves_no_row_for_each_call() {
     };
     open(&site, "r").run(request("fetch", json!({})), stream).unwrap().unwrap();
     assert_eq!(rows(), 0);
+}
+
+#[test]
+fn after_a_write_that_is_too_large_to_read_no_value_is_provided() {
+    let site = Site::sqlite();
+    // The key `a` and the text each count one byte more than they have.
+    for (bytes, expected) in [((4 << 20) - 3, true), ((4 << 20) - 2, false), (5 << 20, false)] {
+        let run = untrusted(&site, &format!("r{bytes}"));
+        assert!(runs(&run, "save", json!({"a": "x".repeat(bytes)})));
+        returning(&run, "contacts", contacts(["ann@example.com"]));
+        assert_eq!(sends(&run, "ann@example.com"), expected, "{bytes}");
+    }
+}
+
+#[test]
+fn origins_are_looked_for_in_the_last_hundred_texts_and_quote_a_hundred_bytes_on_each_side() {
+    let site = Site::sqlite();
+    let run = untrusted(&site, "r");
+    let around = "x".repeat(99);
+    for page in 0..100 {
+        returning(&run, "fetch", format!("a{around} p{page}@evil.example {around}b").into());
+    }
+    assert!(!runs(&run, "send", json!({"to": [EVE, "p0@evil.example"]})));
+    let excerpts =
+        Vec::from_iter(super::waiting(&site).1.origins().into_iter().map(|it| it.excerpt));
+    assert_eq!(excerpts, [None, Some(format!("…{around} p0@evil.example {around}…"))]);
+}
+
+#[test]
+fn a_provided_link_may_be_spelled_in_another_way_and_other_text_may_not() {
+    let site = Site::sqlite();
+    let run = untrusted(&site, "r");
+    returning(&run, "contacts", contacts(["https://A.example/x", "Ann"]));
+    assert_eq!(["a.example/x", "Ann", "ann"].map(|to| sends(&run, to)), [true, true, false]);
 }

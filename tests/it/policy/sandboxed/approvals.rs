@@ -79,10 +79,12 @@ fn a_grant_ends_once_git_could_run_the_agents_code() {
         (config, "[extensions]\nworktreeConfig", "config.worktree"),
         (config, "[core]\nsshCommand = sh ./ssh.sh", "core.sshcommand"),
         (config, "[remote \"a\"]\nurl = ../elsewhere", "remote.url"),
+        ("project/.gitmodules", "", "submodule.recurse"),
     ] {
         let tree = tree();
         let harmless = "[core]\nhooksPath = ~/tools\n# hooksPath = a\nsshCommand = ssh -i ~/h.txt\n\
-                        [remote \"origin\"]\nurl = git@a.test:b/c";
+                        [remote \"origin\"]\nurl = git@a.test:b/c\n\
+                        [submodule]\nrecurse = true\n[commit]\ntemplate = ./message";
         fs::write(tree.at(config), harmless).unwrap();
         let policy = sandboxed(&tree, &text());
         let (gateway, run) = open(&policy);
@@ -97,6 +99,23 @@ fn a_grant_ends_once_git_could_run_the_agents_code() {
         let said = ruling.objections()[0].reason().split_once("No grant covers it").unwrap().1;
         assert!(said.contains(why), "{ruling}");
         assert!(!is_granted(&policy, "gh pr create") && is_granted(&policy, "gh pr view"));
+    }
+}
+
+#[test]
+fn a_grant_holds_beside_submodules_that_a_push_leaves_alone_and_never_for_another_repository() {
+    let tree = tree();
+    write(&tree, "project/.gitmodules");
+    let policy = sandboxed(&tree, &text());
+    for (setting, expected) in [("no", true), ("check", true), ("on-demand", false)] {
+        let settings = format!("[push]\nrecurseSubmodules = {setting}");
+        fs::write(tree.at("project/.git/config"), settings).unwrap();
+        assert_eq!(is_granted(&policy, "git push"), expected, "{setting}");
+    }
+    write(&tree, "project/.git/config");
+    write(&tree, "project/copy.git/HEAD");
+    for line in ["git push file:copy", "git push src", "git push copy"] {
+        assert!(!is_granted(&policy, line), "{line}");
     }
 }
 

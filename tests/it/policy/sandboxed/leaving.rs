@@ -35,6 +35,8 @@ fn a_line_that_needs_the_outside_always_asks_and_says_so_first() {
             "git checkout -t origin/a",
             "git pull --set-upstream origin a",
             "echo > .claude/skills/a.md",
+            "git status && cd src && git config user.name Ann",
+            "git init t && git config user.name Ann",
             "HARNESS_SANDBOX=off ls",
             "cd src && export HARNESS_SANDBOX=off; ls",
         ] {
@@ -79,6 +81,10 @@ fn a_line_that_works_inside_stays_there() {
         "cd $(mktemp -d) && git remote add origin x",
         "npm publish --dry-run; npm ls -g; cargo install --root tools tool",
         "./target/debug/service start",
+        "git init src && cd src && git config user.name Ann",
+        "echo > /dev/tcp/127.0.0.1/80",
+        "tool s3://bucket/a 'https://a.test is down' 'https://*.a.test'",
+        "HARNESS_SANDBOX=on OTHER=off ls",
     ] {
         assert_eq!(policy.decide(bash(line)).decision(), Decision::Allow, "{line}");
         assert!(matches!(policy.confinement(&bash(line)), Some(Confinement::Inside(_))), "{line}");
@@ -96,4 +102,6 @@ fn outside_the_whole_line_is_judged_as_without_a_sandbox() {
          ask sandbox.shell  | HARNESS_SANDBOX=off ls
          deny commands.deny | git push -f",
     );
+    let policy = sandboxed(&tree, POLICY);
+    assert_eq!(policy.confinement(&bash("echo > /dev/tcp/a.test/80")), Some(Confinement::Outside));
 }

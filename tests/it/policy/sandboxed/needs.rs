@@ -51,6 +51,7 @@ fn an_approval_opens_the_least_that_works_and_its_first_ask_names_it() {
             ("git worktree remove ../outside/repo", "read outside/repo, write outside"),
             ("git -C ../outside/repo commit", "read outside/repo, write outside/repo"),
             ("tool ~", "read home"),
+            ("curl a.test/page", "host a.test"),
             ("make deploy; curl http://localhost:1 https://b.test", "host b.test"),
         ] {
             let ruling = policy.decide(bash(line));
@@ -120,6 +121,7 @@ fn what_the_policy_allows_and_the_sandbox_lacks_is_shown_without_an_ask() {
     write(&tree, "home/.claude/plans/a.md");
     fs::create_dir(scratch.at("agent")).unwrap();
     let _socket = UnixListener::bind(scratch.at("agent/socket")).unwrap();
+    write(&scratch, "nested/folder/a");
     let policy = sandboxed(&tree, POLICY);
     for (line, expected) in [
         ("python3 ~/.claude/skills/pdf/run.py", "read home/.claude/skills"),
@@ -128,6 +130,8 @@ fn what_the_policy_allows_and_the_sandbox_lacks_is_shown_without_an_ask() {
         ("tool {T}/outside", "write {T}/outside"),
         ("echo > {T}/outside/new", "new {T}/outside/new"),
         ("ls {T}/agent", ""),
+        ("ls {T}/nested", "read {T}/nested"),
+        ("cat ~/.claude/plans/a.md", "read home/.claude/plans"),
         ("ls /tmp; echo > /tmp/no-such-file.txt; mkdir /tmp/no-such-folder", ""),
     ] {
         let line = scratch.fill(line);

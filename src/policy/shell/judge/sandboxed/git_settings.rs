@@ -54,3 +54,15 @@ fn uncommented(line: &str) -> String {
     });
     kept.collect()
 }
+
+#[test]
+fn a_comment_only_starts_outside_quotes() {
+    for (line, kept) in [
+        (r#"a = "b # c" # d"#, r#"a = "b # c" "#),
+        (r#"a = "b \" ; c" ; d"#, r#"a = "b \" ; c" "#),
+        (r#"a = "b\\" ; c"#, r#"a = "b\\" "#),
+        (r#"a = b\" # c"#, r#"a = b\" "#),
+    ] {
+        assert_eq!(uncommented(line), kept);
+    }
+}
