@@ -1,11 +1,11 @@
 //! Times a cold `cargo install` of the last commit from its git URL, against the same for release 0.1.0.
 
 use std::path::Path;
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use crate::commands::succeed;
-use crate::{row, scratch};
+use crate::{given, race, row, scratch};
 
 const CHECKOUT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 const RELEASE: &str = "555b861";
@@ -17,6 +17,17 @@ pub fn run() {
     let mut trial = Command::new(Path::new(CHECKOUT).join("scripts/try-command"));
     succeed(trial.arg(folders[0].path().join("bin/harness")).stdout(std::io::stderr()));
     row("A cold `cargo install`", ours, ("release 0.1.0", released), Some(0.5));
+
+    let programs = [folders[0].path().join("bin/harness"), given("HARNESS_BIN")];
+    let [installed, packaged] = race(
+        300,
+        programs.map(|program| {
+            let mut command = Command::new(program);
+            command.arg("--version").stdout(Stdio::null());
+            Box::new(move || succeed(&mut command)) as Box<_>
+        }),
+    );
+    row("`--version` of that program", installed, ("the packages' program", packaged), None);
 }
 
 /// Returns the seconds that the build took. The crates are downloaded first, so the network does not count.
