@@ -169,6 +169,9 @@ fn a_card_needs_a_length_and_a_grouping_that_its_network_issues() {
 fn sixteen_small_hex_digits_are_an_id_and_no_iban() {
     let belgian = ["be68", "5390", "0754", "7034"].concat();
     assert_eq!(masked(&belgian), belgian);
+    // This one has the letter `g`, which is the first that is no hex digit.
+    let lettered = (2..99).map(|check| format!("be{check:02}53900754703g"));
+    assert_eq!(lettered.filter(|number| masked(number) != *number).count(), 1);
     let spanish = ["es91", "2100", "0418", "4502", "0005", "1332"].concat();
     for number in [belgian.to_uppercase(), in_groups(&belgian, " "), spanish] {
         assert_eq!(masked(&number), "[masked: ibans]");
@@ -224,6 +227,18 @@ fn many_strings_with_json_in_them_are_all_masked() {
     let named =
         |value: &str| json!(vec![json!({"pin": value}).to_string().replace("41", "\\u00341"); 20]);
     assert_eq!(masked_value(&[Mask::Cards], named(&card())), named("[masked: cards]"));
+}
+
+#[test]
+fn a_pointer_reaches_a_list_in_a_text_that_has_no_object() {
+    assert_eq!(masked_value(&[pointer("/0/0")], "[[1, 2]]".into()), r#"[["[masked: /0/0]", 2]]"#);
+}
+
+#[test]
+fn a_users_expression_sees_the_escapes_and_the_json_as_they_are_written() {
+    let masks = [Mask::pattern("own", r#"a%20b|"pin": \d+"#).unwrap()];
+    assert_eq!(masked_value(&masks, "a%20b".into()), "[masked: own]");
+    assert_eq!(masked_value(&masks, r#"{"pin": 1}"#.into()), "{[masked: own]}");
 }
 
 #[test]

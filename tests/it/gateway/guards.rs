@@ -249,3 +249,19 @@ fn only_a_later_yes_to_these_details_counts_and_only_once(site: &Site) {
         (["read-back", "", "read-back"].map(String::from), vec!["a".into()])
     );
 }
+
+#[test]
+fn two_budgets_of_one_call_are_counted_apart_and_a_refusal_gives_the_amounts() {
+    let site = Site::sqlite();
+    let budget = |name| Budget::new(name, "amount", 10.5);
+    let run = open_with_tools(
+        &site,
+        &[("pay", Tool::write().budget(budget("a")).budget(budget("b")))],
+        "r",
+    );
+    done(run.run(pay("first", 10.5), site.tool()));
+    done(run.run(pay("free", 0.0), site.tool()));
+    let refusal = run.run(pay("x", 1.25), site.tool()).unwrap_err();
+    assert!(refusal.reason().contains("it would take 1.25, and 0 of 10.5 is left"), "{refusal}");
+    assert_eq!(site.effects(), ["first", "free"]);
+}

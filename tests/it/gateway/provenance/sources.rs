@@ -1,6 +1,6 @@
 //! Which values a source vouches for, and its limits.
 
-use agent_boundary::gateway::Tool;
+use agent_boundary::gateway::{Run, Tool};
 use serde_json::{Value, json};
 
 use super::{BOB, EVE, PAGE, gateway, open, open_on, request, returning, runs, sends, untrusted};
@@ -226,4 +226,32 @@ fn a_provided_link_may_be_spelled_in_another_way_and_other_text_may_not() {
     let run = untrusted(&site, "r");
     returning(&run, "contacts", contacts(["https://A.example/x", "Ann"]));
     assert_eq!(["a.example/x", "Ann", "ann"].map(|to| sends(&run, to)), [true, true, false]);
+}
+
+#[test]
+fn a_missing_text_and_an_object_in_place_of_a_value_ask() {
+    let site = Site::sqlite();
+    let tool = Tool::write().links_from("body", ["user"]).value_from("to", ["people"]);
+    let run = open_on(&gateway(&site).tool("note", tool), "r");
+    returning(&run, "fetch", json!(PAGE));
+    let person = json!({"name": "Ann"});
+    returning(&run, "contacts", contacts([json!(BOB), person.clone()]));
+    assert!(runs(&run, "note", json!({"to": BOB, "body": ""})));
+    assert!(!runs(&run, "note", json!({"to": BOB})));
+    assert!(!runs(&run, "note", json!({"to": person, "body": ""})));
+}
+
+#[test]
+fn a_replayed_write_keeps_its_words_out_of_the_sources_and_a_read_does_not() {
+    let site = Site::sqlite();
+    let save = |run: &Run| {
+        let request = request("post", json!({"email": EVE})).key("once");
+        run.run(request, |_| Ok::<_, String>(())).unwrap().unwrap().replayed
+    };
+    assert!(!save(&open(&site, "first")));
+    let run = untrusted(&site, "second");
+    assert!(save(&run));
+    let look_up = request("contacts", json!({"email": "ann@example.com"}));
+    run.run(look_up, |_| Ok::<_, String>(contacts([EVE, "ann@example.com"]))).unwrap().unwrap();
+    assert_eq!([EVE, "ann@example.com"].map(|to| sends(&run, to)), [false, true]);
 }

@@ -37,6 +37,7 @@ fn a_line_that_needs_the_outside_always_asks_and_says_so_first() {
             "echo > .claude/skills/a.md",
             "git status && cd src && git config user.name Ann",
             "git init t && git config user.name Ann",
+            "tool init; cd src && git config user.name Ann",
             "HARNESS_SANDBOX=off ls",
             "cd src && export HARNESS_SANDBOX=off; ls",
         ] {
@@ -81,7 +82,7 @@ fn a_line_that_works_inside_stays_there() {
         "cd $(mktemp -d) && git remote add origin x",
         "npm publish --dry-run; npm ls -g; cargo install --root tools tool",
         "./target/debug/service start",
-        "git init src && cd src && git config user.name Ann",
+        "git init src && ls && cd src && git config user.name Ann",
         "echo > /dev/tcp/127.0.0.1/80",
         "tool s3://bucket/a 'https://a.test is down' 'https://*.a.test'",
         "HARNESS_SANDBOX=on OTHER=off ls",
@@ -104,4 +105,14 @@ fn outside_the_whole_line_is_judged_as_without_a_sandbox() {
     );
     let policy = sandboxed(&tree, POLICY);
     assert_eq!(policy.confinement(&bash("echo > /dev/tcp/a.test/80")), Some(Confinement::Outside));
+}
+
+#[test]
+fn a_line_that_cannot_be_parsed_is_still_denied_for_a_command_behind_a_keyword_or_a_variable() {
+    assert_lines(
+        &sandboxed(&tree(), POLICY),
+        "allow         | exec {fd}>out; if A=1 ls; then ls; fi
+         deny commands | exec {fd}>out; if mkfs a; then ls; fi
+         deny commands | exec {fd}>out; A=1 mkfs a",
+    );
 }

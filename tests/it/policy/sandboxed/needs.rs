@@ -3,10 +3,11 @@
 use std::fs;
 use std::os::unix::net::UnixListener;
 
-use agent_boundary::harness::Decision;
+use agent_boundary::harness::{Call, Decision};
 use agent_boundary::policy::{Confinement, Needs, Policy};
+use serde_json::json;
 
-use super::{POLICY, bash, sandboxed, tree, write};
+use super::{POLICY, bash, load, loader, sandboxed, tree, write};
 use crate::support::Tree;
 
 fn needs_of(policy: &Policy, line: &str) -> Needs {
@@ -51,6 +52,8 @@ fn an_approval_opens_the_least_that_works_and_its_first_ask_names_it() {
             ("git worktree remove ../outside/repo", "read outside/repo, write outside"),
             ("git -C ../outside/repo commit", "read outside/repo, write outside/repo"),
             ("tool ~", "read home"),
+            ("curl -H 'Accept: a.b/c' a.test", "host a.test"),
+            ("tool --output ../outside/new", "write outside"),
             ("curl a.test/page", "host a.test"),
             ("make deploy; curl http://localhost:1 https://b.test", "host b.test"),
         ] {
@@ -64,7 +67,11 @@ fn an_approval_opens_the_least_that_works_and_its_first_ask_names_it() {
             }
         }
         let ruling = policy.decide(bash("rm ../outside/secret.txt"));
-        assert!(ruling.objections()[0].reason().contains("the whole folder"), "{ruling}");
+        let reason = ruling.objections()[0].reason();
+        assert!(
+            reason.contains("the whole folder") && !reason.contains("stays closed"),
+            "{ruling}"
+        );
     }
 }
 
@@ -138,4 +145,45 @@ fn what_the_policy_allows_and_the_sandbox_lacks_is_shown_without_an_ask() {
         assert_eq!(policy.decide(bash(&line)).decision(), Decision::Allow, "{line}");
         assert_eq!(described(&tree, &needs_of(&policy, &line)), scratch.fill(expected), "{line}");
     }
+}
+
+#[test]
+fn under_the_observing_mode_a_person_still_decides_whether_the_sandbox_is_opened() {
+    let tree = tree();
+    let observing = sandboxed(&tree, &format!("mode = 'observe'\n{POLICY}"));
+    for (line, expected) in [
+        ("cat ../outside/secret.txt", Decision::Ask),
+        ("curl https://a.test", Decision::Ask),
+        ("make deploy", Decision::Allow),
+    ] {
+        assert_eq!(observing.decide(bash(line)).decision(), expected, "{line}");
+    }
+    assert!(observing.explain(&bash("ls")).iter().all(|found| !found.is_observed));
+    // An ask about a path outside is lifted where no approval would open a sandbox.
+    let read = Call::new("Read", json!({"file_path": "../outside/secret.txt"}));
+    assert_eq!(observing.decide(read).decision(), Decision::Allow);
+}
+
+#[test]
+fn an_explanation_says_where_a_line_runs() {
+    let tree = tree();
+    write(&tree, "home/.claude/plans/a.md");
+    let place = |policy: &Policy, line| {
+        let found = policy.explain(&bash(line)).into_iter().find(|it| it.rule == "sandbox.shell");
+        found.map(|it| it.reason).unwrap_or_default()
+    };
+    let policy = sandboxed(&tree, POLICY);
+    assert_eq!(place(&policy, "ls"), "it runs in the sandbox");
+    assert!(place(&policy, "cat ~/.claude/plans/a.md").contains("where it may also read"));
+    assert!(place(&load(&tree, POLICY, loader(&tree)), "ls").contains("without the sandbox"));
+    assert_eq!(
+        place(
+            &sandboxed(
+                &tree,
+                &POLICY.replace("shell = true, ", "").replace("sandboxed = \"allow\"", "")
+            ),
+            "ls"
+        ),
+        ""
+    );
 }
