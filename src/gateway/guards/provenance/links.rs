@@ -19,8 +19,15 @@ const UNSPACED: &str = r"[\u{0E00}-\u{0EFF}\u{3040}-\u{9FFF}\u{AC00}-\u{D7AF}]";
 const ESCAPED: &str = r"(?i-u:&(?:\#0*(?:58|47|92)|\#x0*(?:3a|2f|5c)|colon|b?sol))(?-u:\b)";
 
 static LINK: LazyLock<Option<Regex>> = LazyLock::new(|| {
-    let label = format!(r"(?:[[\pL\pM0-9_-]--{UNSPACED}]+|{UNSPACED}+)");
-    let domain = format!(r"(?:{label}\.)+(?:xn--[a-z0-9-]+|[\pL\pM]{{2,}})\.?");
+    link_pattern(&format!(r"(?:[[\pL\pM0-9_-]--{UNSPACED}]+|{UNSPACED}+)"), r"[\pL\pM]")
+});
+/// Finds the same in ASCII text. The letters of all scripts take most of the time to compile, which a hook pays on every call.
+static ASCII_LINK: LazyLock<Option<Regex>> =
+    LazyLock::new(|| link_pattern("[a-zA-Z0-9_-]+", "[a-zA-Z]"));
+
+/// `label` matches one part of a domain, and `letter` one character of its last part.
+fn link_pattern(label: &str, letter: &str) -> Option<Regex> {
+    let domain = format!(r"(?:{label}\.)+(?:xn--[a-z0-9-]+|{letter}{{2,}})\.?");
     let pattern = format!(
         r"(?x)
           [a-zA-Z][a-zA-Z0-9+]*://{HOST}*{PATH}?
@@ -31,7 +38,7 @@ static LINK: LazyLock<Option<Regex>> = LazyLock::new(|| {
         | (?:{domain}|[0-9]{{1,3}}(?:\.[0-9]{{1,3}}){{3}})(?::[0-9]+)?{PATH}"
     );
     Regex::new(&pattern).ok()
-});
+}
 
 /// Endings of file names that are no top-level domain, so that `Node.js/Deno` is not taken for a link.
 const NOT_DOMAINS: [&str; 16] = [
@@ -62,7 +69,7 @@ fn candidates(text: &str) -> Box<dyn Iterator<Item = &str> + '_> {
     {
         return Box::new(std::iter::empty());
     }
-    match &*LINK {
+    match if text.is_ascii() { &*ASCII_LINK } else { &*LINK } {
         Some(link) => Box::new(link.find_iter(text).filter_map(|found| text.get(found.range()))),
         // The pattern is fixed and tested. Were it not to compile, the call would ask.
         None => Box::new(std::iter::once(text)),
@@ -156,6 +163,21 @@ mod tests {
         ] {
             assert_eq!(Vec::from_iter(in_text(text)), links, "{text}");
         }
+    }
+
+    #[test]
+    fn both_patterns_find_the_same_in_ascii_text() {
+        let pieces =
+            ["a", "Bc", "7", ".", ".", "-", "_", "/", ":", "?", " ", "xn--", "www.", "http", "\\"];
+        let (mut random, mut links) = (fastrand::Rng::with_seed(24), 0);
+        for _ in 0..3000 {
+            let text = String::from_iter((0..12).map(|_| *random.choice(&pieces).unwrap()));
+            let [whole, ascii] = [&LINK, &ASCII_LINK]
+                .map(|pattern| Vec::from_iter(pattern.as_ref().unwrap().find_iter(&text)));
+            assert_eq!(whole, ascii, "{text}");
+            links += whole.len();
+        }
+        assert!(links > 500, "{links}");
     }
 
     #[test]
