@@ -279,7 +279,8 @@ function exactly(args: Record<string, unknown>): string {
 /** Puts the notice of an edit before a tool's result. Parts that the SDK sends as they are, such as images, stay parts. */
 function withNotice(notice: string, result: unknown): unknown {
   const parts: unknown[] = [result].flat();
-  const isPart = (part: unknown): boolean => isPlainObject(part) && ["text", "image", "file"].some((it) => it === part.type);
+  const isPart = (part: unknown): boolean =>
+    isPlainObject(part) && ["text", "image", "file"].some((it) => it === part.type);
   if (parts.length > 0 && parts.every(isPart)) return [{ type: "text", text: notice }, ...parts];
   return `${notice}\n${textOf(result)}`;
 }
