@@ -81,14 +81,15 @@ pub(crate) fn run(options: &Options, global: &GlobalOptions) -> Result<(), Failu
             true => {
                 writeln!(out, "{}", json!({"receipts": checked, "head": head.to_string()}))
             }
-            false if checked == 1 && skipped == 0 => {
-                writeln!(out, "The one receipt holds. Keep this head elsewhere:\n{head}")
+            false => {
+                let verdict = match (checked, skipped) {
+                    (1, 0) => "The one receipt holds".into(),
+                    (1, _) => "The one receipt that is not archived holds".into(),
+                    (_, 0) => format!("All {checked} receipts hold"),
+                    _ => format!("All {checked} receipts that are not archived hold"),
+                };
+                writeln!(out, "{verdict}. Keep this head elsewhere:\n{head}")
             }
-            false => writeln!(
-                out,
-                "All {checked} receipts{} hold. Keep this head elsewhere:\n{head}",
-                if skipped == 0 { "" } else { " that are not archived" }
-            ),
         }?);
     }
     match (print_receipts(options, global, |after| Ok(gateway.receipts(run, after).wait()?))?, run)

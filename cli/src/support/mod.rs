@@ -5,7 +5,7 @@
 //!   the one that would lift a refusal.
 //! - [`tenants`] names a tenant in output, and in the state outside the journal.
 //! - [`observing`] warns of a policy that is not enforced. [`provenance_use`] says what one needs to be told.
-//! - Errors and printing: [`Failure`], [`output`].
+//! - Errors and printing: [`Failure`], [`output`], and [`quoting`] for suggested commands.
 //! - Gateways: [`gateways`] builds them, with [`notify`] and [`telemetry`]. [`approver`] answers through one.
 //! - Servers: [`remote`] calls one, [`tokens`] are its credentials, and [`http`] is for any outgoing request.
 //! - [`mcp`] reaches an MCP server, by its command or its URL.
@@ -41,6 +41,7 @@ pub(crate) mod policy_edit;
 pub(crate) mod principals;
 pub(crate) mod proof;
 pub(crate) mod provenance_use;
+pub(crate) mod quoting;
 pub(crate) mod refusal_log;
 #[cfg(target_os = "linux")]
 pub(crate) mod relay;

@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use std::time::Duration;
 use std::{env, fs};
 
-use agent_boundary::harness::visible;
 use agent_boundary::policy::Loader;
 use reqwest::blocking::Client;
 use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue};
@@ -17,6 +16,7 @@ use url::Url;
 
 use super::failure::Failure;
 use super::http::{check_encrypted, is_loopback, root_cause, with_advice};
+use super::quoting::shell_option;
 
 /// There is no option for the token, because other users can read a command line.
 const TOKEN_VARIABLE: &str = "HARNESS_TOKEN";
@@ -51,7 +51,7 @@ impl RemoteOptions {
         ];
         let typed = options.into_iter().filter_map(|(option, variable, value)| {
             let value = value.filter(|value| env::var(variable).as_deref() != Ok(value))?;
-            Some(format!(" {option} {}", shlex::try_quote(&visible(value)).ok()?))
+            Some(format!(" {}", shell_option(option, value)))
         });
         typed.collect()
     }

@@ -6,6 +6,8 @@ use agent_boundary::harness::visible;
 use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
 
+use super::quoting::shell_option;
+
 /// The variable that names a tenant where `--tenant` does not.
 pub(crate) const VARIABLE: &str = "HARNESS_TENANT";
 
@@ -25,10 +27,7 @@ pub(crate) fn harness(tenant: &str) -> String {
 
 /// The option that names this tenant, quoted for a shell.
 pub(crate) fn option(tenant: &str) -> String {
-    let name = visible(tenant);
-    let quoted = shlex::try_quote(&name).map_or_else(|_| name.clone(), Into::into);
-    // As a word of its own, such a name would be read as another option.
-    format!("--tenant{}{quoted}", if tenant.starts_with('-') { '=' } else { ' ' })
+    shell_option("--tenant", tenant)
 }
 
 /// What follows a run's name, or a grant, in a listing: ` (tenant acme)`, or nothing.

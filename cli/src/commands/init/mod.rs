@@ -21,6 +21,7 @@ use crate::frontends::mcp::proxy;
 use crate::support::locations::{self, POLICY};
 use crate::support::mcp::address::{Address, UrlOptions};
 use crate::support::mcp::process::ServerProcess;
+use crate::support::quoting::shell_option;
 use crate::support::{Failure, GlobalOptions, observing, repository, sandbox, whole_file};
 
 const EXAMPLES: &str = "Examples:
@@ -254,8 +255,11 @@ pub(crate) fn run(options: &Options, global: &GlobalOptions) -> Result<(), Failu
         }
     }
     let name = file.to_string_lossy();
-    let flag = shlex::try_quote(&name).ok().filter(|_| name != POLICY);
-    let flag = visible(&flag.map(|name| format!(" --policy {name}")).unwrap_or_default());
+    let flag = if name == POLICY {
+        String::new()
+    } else {
+        format!(" {}", shell_option("--policy", &name))
+    };
     let mut out = io::stdout();
     if global.json {
         return Ok(writeln!(out, "{}", json!({"policy": name}))?);

@@ -14,6 +14,7 @@ use super::shell::{RunFolder, host_sandbox};
 use super::switches::{self, Switch};
 use super::trial::HookCommand;
 use super::{program, stamp};
+use crate::support::quoting::shell_option;
 use crate::support::{Failure, GlobalOptions, locations, tenants};
 
 /// A hook that is installed and works.
@@ -140,9 +141,9 @@ impl Setup<'_> {
         is_trusted: bool,
     ) -> Result<String, Failure> {
         if !is_trusted && self.global.remote.url() != Some(url) {
-            let url = shlex::try_quote(url).unwrap_or_default();
+            let option = shell_option("--server", url);
             return Ok(format!(
-                "warning: each call also needs its server, which was not checked; if you trust it with the token, run `harness doctor --server {url}`"
+                "warning: each call also needs its server, which was not checked; if you trust it with the token, run `harness doctor {option}`"
             ));
         }
         let server = Server::greet(&command.options.global)?;

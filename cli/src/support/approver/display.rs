@@ -11,6 +11,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::support::output::{gist, short_first, time};
+use crate::support::quoting::shell_option;
 use crate::support::{Failure, GlobalOptions, tenants};
 
 /// An action as `pending --json` prints it.
@@ -242,9 +243,7 @@ fn describe_origin(out: &mut impl Write, origin: &Origin) -> io::Result<()> {
 
 /// The option by which a person says that they hold this role.
 pub(super) fn role_option(role: &str) -> String {
-    let role = visible(role);
-    let quoted = shlex::try_quote(&role).map_or_else(|_| role.clone(), Into::into);
-    format!("--role {quoted}")
+    shell_option("--role", role)
 }
 
 pub(crate) fn grant_json(grant: &Grant) -> Value {

@@ -92,15 +92,17 @@ fn an_error_under_a_business_key_is_announced_and_listed_until_it_is_resolved() 
 
 #[test]
 fn the_command_that_pending_prints_works_for_a_call_that_needs_a_role() {
-    let project = Project::new(Some(&format!("{POLICY}\npay.approver = 'manager'")));
-    hook(&project, "s", "pay", json!({}));
-    let bare = project.run(&["approve", &waiting(&project).0], "");
-    assert!(bare.code == 1 && bare.err.contains("add `--role manager`"), "{bare:?}");
+    for (role, option) in [("manager", "--role manager"), ("-lead", "--role=-lead")] {
+        let project = Project::new(Some(&format!("{POLICY}\npay.approver = '{role}'")));
+        hook(&project, "s", "pay", json!({}));
+        let bare = project.run(&["approve", &waiting(&project).0], "");
+        assert!(bare.code == 1 && bare.err.contains(&format!("add `{option}`")), "{bare:?}");
 
-    let listing = project.run(&["pending"], "").out;
-    let printed = listing.split_once("harness ").unwrap().1.split_once("   or").unwrap().0;
-    assert_eq!(project.run(&printed.split(' ').collect::<Vec<_>>(), "").code, 0, "{printed}");
-    assert_eq!(hook(&project, "s", "pay", json!({})).code, 0);
+        let listing = project.run(&["pending"], "").out;
+        let printed = listing.split_once("harness ").unwrap().1.split_once("   or").unwrap().0;
+        assert_eq!(project.run(&printed.split(' ').collect::<Vec<_>>(), "").code, 0, "{printed}");
+        assert_eq!(hook(&project, "s", "pay", json!({})).code, 0);
+    }
 }
 
 #[test]

@@ -9,9 +9,11 @@ use crate::gateway::journal::database::store::Plan;
 
 /// When the write-ahead log has this many pages (16 MB), it is copied into the database file.
 const LOG_PAGES: i64 = 8000;
-/// Asking for the log's length takes a tenth as long as a small commit, so it is not done after each one.
+/// Asking for the log's length takes a statement of its own, so it is not done after each commit.
 const PAGES_BETWEEN_LOOKS: usize = 100;
-const PAGE_BYTES: usize = 2048;
+/// Pages are small because a commit changes a few bytes in each of a dozen pages, and the
+/// write-ahead log stores each of those pages whole.
+pub(super) const PAGE_BYTES: usize = 2048;
 
 impl Sqlite {
     /// Empties the write-ahead log, which still holds the pages as they were before an erase. SQLite

@@ -9,6 +9,7 @@ use std::time::Duration;
 use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
 use rusqlite::{Connection, OpenFlags};
 
+use super::log::PAGE_BYTES;
 use super::owners::{Owners, private_folder};
 use super::{Sqlite, failure, identity, rows};
 use crate::gateway::api::Error;
@@ -81,13 +82,11 @@ impl Sqlite {
             fs::set_permissions(&self.path, private).map_err(|error| failure(&self.path, error))?;
         }
         self.retry_while_busy(|c| c.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false))?;
-        // Pages are small because a commit changes a few bytes in each of a dozen pages, and the
-        // write-ahead log stores each of those pages whole.
         self.retry_while_busy(|c| {
-            c.execute_batch(
+            c.execute_batch(&format!(
                 "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON; \
-                 PRAGMA page_size = 2048; PRAGMA wal_autocheckpoint = 0",
-            )
+                 PRAGMA page_size = {PAGE_BYTES}; PRAGMA wal_autocheckpoint = 0"
+            ))
         })?;
         let mode: String = self
             .retry_while_busy(|c| c.query_row("PRAGMA journal_mode = WAL", [], |row| row.get(0)))?;

@@ -46,6 +46,7 @@ use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{sleep, timeout};
 
+use crate::support::quoting::shell_option;
 use crate::support::{Failure, GlobalOptions, tokens};
 use config::Config;
 pub(crate) use options::ListenOptions;
@@ -129,8 +130,7 @@ async fn greet(
     }
     let journal = match global.named_journal() {
         Some(file) if !crate::support::locations::is_url(&file) => {
-            let name = file.to_string_lossy();
-            format!(" --journal {}", shlex::try_quote(&name).unwrap_or_default())
+            format!(" {}", shell_option("--journal", &file.to_string_lossy()))
         }
         Some(_) => " --journal URL".into(),
         None => String::new(),
