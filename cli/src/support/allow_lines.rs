@@ -7,6 +7,7 @@ use agent_boundary::support::labels::TENANT_FACT;
 
 use super::GlobalOptions;
 use super::locations::POLICY;
+use super::quoting::shell_option;
 
 /// A call that needs more entries than this is better approved than allowed.
 const MAX_LINES: usize = 3;
@@ -52,7 +53,7 @@ fn line(policy: &Policy, lift: &Lift, global: &GlobalOptions) -> Option<String> 
     let file = global.named_policy().and_then(|file| file.canonicalize().ok());
     let usual = policy.project().join(POLICY).canonicalize().ok();
     let option = match file.filter(|file| Some(file) != usual.as_ref()) {
-        Some(file) => format!(" --policy {}", shlex::try_quote(file.to_str()?).ok()?),
+        Some(file) => format!(" {}", shell_option("--policy", file.to_str()?)),
         None => String::new(),
     };
     let one = |addition: &Addition| {
