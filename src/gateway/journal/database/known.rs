@@ -58,3 +58,18 @@ impl Known {
         }
     }
 }
+
+#[test]
+fn it_forgets_old_rows_and_keeps_one_that_is_written_again_and_again() {
+    let (mut known, value) = (Known::default(), Some(std::sync::Arc::new(vec![0; 300])));
+    let (busy, action) = (Kind::Run.at("busy"), |number: u32| Kind::Action.at(&number.to_string()));
+    for number in 0..50_000 {
+        known.note_writes(vec![(action(number), value.clone()), (busy.clone(), value.clone())]);
+        known.tidy();
+        // A row of this test takes at least 500 bytes.
+        assert!((known.recent.len() + known.older.len()) * 500 <= 8 << 20);
+        assert_eq!(known.get(&busy), Some(&value));
+        assert_eq!(known.get(&action(number.saturating_sub(5000))), Some(&value));
+    }
+    assert_eq!(known.get(&action(0)), None);
+}
